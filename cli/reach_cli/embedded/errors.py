@@ -1,0 +1,16 @@
+"""The one error of this package."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class EmbeddedError(Exception):
+    """An embedded service could not be installed or started. The message names the cause and the remedy."""
+
+
+@contextmanager
+def explain_os_errors(problem: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EmbeddedError(f"{problem}: {error}. {remedy}") from error
