@@ -31,6 +31,8 @@ JVM_OPTIONS = [
     "-XX:+UseSerialGC",  # no collector threads to compete for the few cores
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",  # or each kill leaves a file in the temporary folder
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",  # a seventh of the start time, spent on jars whose hashes we have checked
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd HH:mm:ss.SSS",

@@ -73,7 +73,9 @@ class EmbeddedServer(ABC):
                 return
             self.kill()  # a server that died by itself still has its guardian
             make_private_folder(self.folder)
-            with (self.folder / "server.lock").open("ab+") as lock:
+            lock_file = self.folder / "server.lock"
+            lock_file.touch(0o600)
+            with lock_file.open("rb+") as lock:
                 self._wait_for_predecessor(lock)
                 self._begin_log()
                 # The server inherits the lock as its standard input, and so holds it for exactly as long as it lives.
