@@ -1,0 +1,278 @@
+"""An agent's connection to the broker, for asyncio."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+
+from agent_reach.api import Api
+from agent_reach.errors import ReachError
+from agent_reach.handles import BatchHandle, CallHandle
+from agent_reach.http_transport import HttpTransport
+from agent_reach.log import reach_logger
+from agent_reach.response import ToolResponse, to_response
+from agent_reach.socket_transport import SocketTransport
+from agent_reach.transport import Transport
+from agent_reach.wire import (
+    DEFAULT_WAIT_MS,
+    GENERATED_ID_PREFIX,
+    TERMINAL_STATES,
+    BatchOptions,
+    BatchView,
+    CallRequest,
+    Registration,
+    Reply,
+    to_raw,
+)
+
+Observer = TypeVar("Observer", bound=Callable[[ToolResponse], object])
+DEFAULT_WAIT = DEFAULT_WAIT_MS / 1000
+UPLOAD_CHUNK_BYTES = 256 * 1024
+
+
+class AgentConnection:
+    """Calls tools as one agent. It reconnects by itself, and resends what was not answered, in order.
+
+    `relay_url` is the broker's URL, or a list of edges to try in turn. `api_key` defaults to `REACH_KEY`.
+    """
+
+    def __init__(
+        self,
+        agent_id: str,
+        relay_url: str | Sequence[str],
+        api_key: str | None = None,
+        *,
+        transport: Literal["websocket", "http"] = "websocket",
+        heartbeat_interval: float = 20,
+    ) -> None:
+        key = api_key or os.environ.get("REACH_KEY")
+        if not key:
+            raise ValueError(f"pass api_key or set REACH_KEY; `reach agent key {agent_id}` issues one")
+        if transport not in ("websocket", "http"):
+            raise ValueError(f'transport must be "websocket" or "http", not {transport!r}')
+        self.agent_id = agent_id
+        self._urls, self._key = relay_url, key
+        self._transport_name = transport
+        self._heartbeat_interval = heartbeat_interval
+        self._open: tuple[Api, Transport] | None = None
+        self._handles: dict[str, CallHandle] = {}
+        self._observers: list[Callable[[ToolResponse], object]] = []
+        self._completions: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        await self.connect()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def connect(self) -> None:
+        """Raises `ReachError` when the broker cannot be reached or refuses the key."""
+        if self._open:
+            return
+        api = Api(self._urls, self._key)
+        transport = (
+            SocketTransport(self.agent_id, api, self._update, self._heartbeat_interval)
+            if self._transport_name == "websocket"
+            else HttpTransport(self.agent_id, api, self._update)
+        )
+        edges_left = 1 if isinstance(self._urls, str) else len(self._urls)
+        while not self._open:
+            try:
+                await transport.open()
+                self._open = api, transport
+            except ReachError as error:
+                edges_left -= 1
+                if error.code != "unavailable" or not edges_left:
+                    await api.close()
+                    raise
+
+    async def close(self) -> None:
+        """Calls still waiting get an `unavailable` error. Submitted ones go on in the broker."""
+        if self._open:
+            api, transport = self._open
+            await transport.close()
+            await asyncio.gather(*self._completions)
+            self._open = None
+            await api.close()
+
+    def on_tool_response(self, observer: Observer) -> Observer:
+        """Decorate a quick function that sees every outcome, also of calls that a departed replica submitted."""
+        self._observers.append(observer)
+        return observer
+
+    async def register(self, tags: Sequence[str] | None = None) -> dict[str, Any]:
+        """Announce the agent and optionally narrow its tags, also for later reconnections. Raises on refusal."""
+        _, transport = self._connected()
+        registration = Registration(None if tags is None else list(tags))
+        reply, _ = await transport.ask("register", registration)
+        if reply.error:
+            raise ReachError.of(reply.error)
+        if registration.tags is not None:
+            transport.tags = registration.tags
+        return msgspec.json.decode(reply.data, type=dict[str, Any])
+
+    async def list_tools(self) -> list[dict[str, Any]]:
+        """The tools that this agent may call, with their schemas."""
+        api, transport = self._connected()
+        listing = await api.request("GET", "/v1/tools", dict[str, list[dict[str, Any]]])
+        tags = transport.tags
+        return [tool for tool in listing["tools"] if tags is None or set(tool["required_tags"]) <= set(tags)]
+
+    async def call_tool(
+        self,
+        tool_name: str,
+        params: Any = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+        *,
+        on_behalf_of: str | None = None,
+        trace_id: str | None = None,
+    ) -> ToolResponse:
+        """Call a tool and wait up to `timeout` seconds (60) for the outcome, which may be an error.
+
+        Cancelling ends only the wait. To learn the outcome of a write, call again with the same `request_id`.
+        """
+        api, transport = self._connected()
+        request = _call_request(transport, tool_name, params, request_id, on_behalf_of, trace_id)
+        answer = await transport.ask("tool.call", request, DEFAULT_WAIT if timeout is None else timeout)
+        return self._observed(await to_response(api, *answer))
+
+    async def submit(
+        self,
+        tool_name: str,
+        params: Any = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+        *,
+        callback_url: str | None = None,
+        on_behalf_of: str | None = None,
+        trace_id: str | None = None,
+    ) -> CallHandle:
+        """Hand a call to the broker, which has `timeout` seconds (24 h) to see it through.
+
+        Returns once the call is accepted, and raises `ReachError` when it is not.
+        """
+        api, transport = self._connected()
+        request = _call_request(transport, tool_name, params, request_id, on_behalf_of, trace_id)
+        request.mode, request.callback_url = "submit", callback_url
+        request.timeout_ms = None if timeout is None else max(1, round(timeout * 1000))
+        reply, trace_id = await transport.ask("tool.call", request, min(timeout or DEFAULT_WAIT, DEFAULT_WAIT))
+        if reply.error and reply.state not in TERMINAL_STATES:
+            raise ReachError.of(reply.error, reply.call_id)
+        assert reply.call_id
+        handle = self._handles.get(reply.call_id) or CallHandle(api, reply.call_id)
+        self._handles[reply.call_id] = handle
+        if reply.state in TERMINAL_STATES:
+            self._update(reply, trace_id)
+        elif handle.state not in TERMINAL_STATES:
+            handle.state = handle.state or reply.state
+            transport.follow(reply.call_id)
+        return handle
+
+    def attach(self, call_id: str) -> CallHandle:
+        """A handle on a call that this agent made earlier, in any process."""
+        api, transport = self._connected()
+        handle = self._handles.setdefault(call_id, CallHandle(api, call_id))
+        transport.follow(call_id)
+        return handle
+
+    async def batch(
+        self,
+        tool_name: str,
+        items: Iterable[Any] | AsyncIterable[Any],
+        *,
+        concurrency: int | None = None,
+        request_id: str | None = None,
+        timeout: float | None = None,
+        on_behalf_of: str | None = None,
+    ) -> BatchHandle:
+        """Call one tool with each of `items`, which are streamed. A repeated `request_id` joins the first batch."""
+        api, transport = self._connected()
+        options = BatchOptions(
+            tool_name=tool_name,
+            concurrency=concurrency,
+            request_id=request_id,
+            timeout_ms=None if timeout is None else round(timeout * 1000),
+            on_behalf_of=on_behalf_of,
+            tags=None if transport.tags is None else ",".join(transport.tags),
+        )
+        return await start_batch(api, options, items)
+
+    def attach_batch(self, batch_id: str) -> BatchHandle:
+        return BatchHandle(self._connected()[0], batch_id)
+
+    def _connected(self) -> tuple[Api, Transport]:
+        if not self._open:
+            raise RuntimeError("not connected: call connect() first, or use the connection as a context manager")
+        return self._open
+
+    def _update(self, reply: Reply, trace_id: str | None) -> None:
+        assert reply.call_id
+        api, _ = self._connected()
+        ended = reply.error is not None or reply.state in TERMINAL_STATES
+        handle = self._handles.get(reply.call_id)
+        if not handle and not ended:
+            # The outcome can arrive before submit() resumes, and must find the handle.
+            handle = self._handles[reply.call_id] = CallHandle(api, reply.call_id)
+        if handle:
+            handle.state = reply.state or handle.state
+            handle.progress = handle.progress if reply.progress is None else reply.progress
+        if ended:
+            task = asyncio.create_task(self._complete(api, reply, trace_id))
+            self._completions.add(task)
+            task.add_done_callback(self._completions.discard)
+
+    async def _complete(self, api: Api, reply: Reply, trace_id: str | None) -> None:
+        response = self._observed(await to_response(api, reply, trace_id))
+        if handle := self._handles.pop(reply.call_id or "", None):
+            handle._outcome.set_result(response)
+
+    def _observed(self, response: ToolResponse) -> ToolResponse:
+        for observer in self._observers:
+            try:
+                observer(response)
+            except Exception:
+                reach_logger.exception("an on_tool_response function failed")
+        return response
+
+
+def _call_request(
+    transport: Transport,
+    tool_name: str,
+    params: Any,
+    request_id: str | None,
+    on_behalf_of: str | None,
+    trace_id: str | None,
+) -> CallRequest:
+    return CallRequest(
+        tool_name,
+        to_raw({} if params is None else params),
+        request_id or GENERATED_ID_PREFIX + transport.new_id(),
+        on_behalf_of=on_behalf_of,
+        trace_id=trace_id,
+    )
+
+
+async def start_batch(api: Api, options: BatchOptions, items: Iterable[Any] | AsyncIterable[Any]) -> BatchHandle:
+    """Stream `items` to the broker. If iterating over them raises, no batch is made."""
+    query = msgspec.to_builtins(options)
+    batch = await api.request("POST", "/v1/batches", BatchView, query=query, json_lines=_lines(items), timeout=None)
+    return BatchHandle(api, batch.batch_id)
+
+
+async def _lines(items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[bytes]:
+    chunk = bytearray()
+    async for item in items if isinstance(items, AsyncIterable) else _each(items):
+        chunk += bytes(to_raw(item)).replace(b"\n", b" ") + b"\n"
+        if len(chunk) >= UPLOAD_CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
+
+
+async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
