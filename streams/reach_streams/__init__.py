@@ -1,0 +1,1 @@
+"""The stream processors: the dispatcher, the scheduler, batches, callbacks and the outbox."""

@@ -1,0 +1,83 @@
+"""This node's side of the call records: what it holds to run, who listens to which call, and ending a call."""
+
+import asyncio
+from collections.abc import Callable
+
+from reach_core.broker.node import Node
+from reach_core.broker.trail import Trail
+from reach_core.model.audit import audit_call
+from reach_core.model.call import Call, Outcome
+from reach_core.store.calls import CallStore, Terms
+from reach_core.store.messages import Message, as_text
+
+Listener = Callable[[str, Outcome | None, float | None], None]
+"""Hears a call's state, with its outcome or progress. It is dropped after the outcome."""
+
+
+class Ledger:
+    def __init__(self, node: Node, trail: Trail) -> None:
+        self.store = CallStore(node.script)
+        self.held: dict[str, Call] = {}
+        """Queued calls that this node runs if their turn comes to it."""
+        self._node = node
+        self._trail = trail
+        self._listeners: dict[str, list[Listener]] = {}
+        node.on_mail["update"] = self.hear
+        node.on_mail["turn"] = lambda message: self.store.claim(message.id) if message.id in self.held else None
+
+    def admit(self, call: Call, terms: Terms) -> asyncio.Future[Message]:
+        """Record a call, or join the one that it repeats. Listen in a callback of the future, or right after it."""
+        terms.closed = terms.closed or self._node.full
+
+        def hold(admitted: asyncio.Future[Message]) -> None:
+            if not admitted.cancelled() and not admitted.exception() and (answer := admitted.result()).held:
+                first = call if answer.call is None else answer.read_call()
+                first.params = call.params
+                self.held[answer.id] = first
+
+        admitted = self.store.admit(call, terms)
+        admitted.add_done_callback(hold)
+        return admitted
+
+    async def end(
+        self, call: Call, token: str, outcome: Outcome, *, waiter: str | None = None, abort: bool = False
+    ) -> bool:
+        """False when the call has moved on since `token` was current; whoever moved it has told the listeners."""
+        audit = audit_call(call, outcome, self._node.now())
+        ended = self.store.finish(call, token, outcome, audit, waiter, abort)
+
+        def announce(ended: asyncio.Future[bool]) -> None:
+            if not ended.exception() and ended.result():
+                self._trail.ended(call, outcome)
+                self.publish(call.call_id, outcome.state, outcome)
+
+        # Shielded, since the script tells every node but this one: a cancelled caller must not silence that.
+        ended.add_done_callback(announce)
+        return await asyncio.shield(ended)
+
+    def reply(self, call: Call, outcome: Outcome) -> None:
+        """Send the outcome of a waiting read to the node on which its caller waits."""
+        if call.reply_to == self._node.id:
+            self.publish(call.call_id, outcome.state, outcome)
+        else:
+            message = Message("update", call.call_id, outcome.state, outcome=as_text(outcome))
+            self._node.script.tell("post", to=call.reply_to, message=message)
+
+    def listen(self, call_id: str, listener: Listener) -> None:
+        self._listeners.setdefault(call_id, []).append(listener)
+
+    def unlisten(self, call_id: str, listener: Listener) -> None:
+        listeners = self._listeners.get(call_id, [])
+        if listener in listeners:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[call_id]
+
+    def hear(self, message: Message) -> None:
+        self.publish(message.id, message.state, message.read_outcome(), message.progress)
+
+    def publish(self, call_id: str, state: str, outcome: Outcome | None = None, progress: float | None = None) -> None:
+        if state != "queued":
+            self.held.pop(call_id, None)
+        for listener in self._listeners.pop(call_id, ()) if outcome else tuple(self._listeners.get(call_id, ())):
+            listener(state, outcome, progress)

@@ -1,0 +1,23 @@
+"""What the faces of one edge share."""
+
+from reach_core.broker.admin import Admin
+from reach_core.broker.batches import Batches
+from reach_core.broker.broker import Broker
+from reach_core.broker.records import Records
+from reach_core.store.deliveries import DeliveryStore
+
+
+class Edge:
+    def __init__(self, broker: Broker) -> None:
+        self.broker = broker
+        self.node = broker.node
+        self.settings = broker.node.settings
+        self.records = Records(broker)
+        self.batches = Batches(broker)
+        self.admin = Admin(broker.node, broker.trail)
+        self.deliveries = DeliveryStore(broker.node.script)
+        self.started = False
+
+    @property
+    def ready(self) -> bool:
+        return self.started and self.node.ready and not self.broker.draining

@@ -1,0 +1,179 @@
+"""An exchange of envelopes with one agent, the same over a socket and over one HTTP request."""
+
+import itertools
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import msgspec
+
+from agent_reach.errors import ReachError
+from agent_reach.wire import (
+    TERMINAL_STATES,
+    VERSION,
+    CallReference,
+    CallRequest,
+    CallView,
+    Envelope,
+    Registration,
+    Reply,
+    new_trace_id,
+)
+from reach_core.broker.tickets import Ticket
+from reach_core.model.policy import Identity, narrow, standing
+from reach_edge.decoding import decode, too_large
+from reach_edge.edge import Edge
+
+IDS_REMEMBERED = 1024
+HEARTBEAT_SECONDS = 20
+_TEXT_FIELD = r'"{}"\s*:\s*"([^"\\]{{1,256}})"'
+_MESSAGE_ID, _REQUEST_ID = (re.compile(_TEXT_FIELD.format(name)) for name in ("message_id", "request_id"))
+_encode = msgspec.json.Encoder().encode
+_reply_numbers = itertools.count(1)
+
+Send = Callable[[Envelope, Reply], None]
+
+
+class Session:
+    """Every envelope that is not a repeat gets an answer, and a bad one harms no other."""
+
+    def __init__(self, edge: Edge, identity: Identity, send: Send, push: Literal["asker", "any"]) -> None:
+        self.identity = identity
+        self._edge = edge
+        self._send = send
+        self._push = push
+        self._depth = edge.settings.max_json_depth
+        self._tickets: dict[str, Ticket | None] = {}
+        self._recent_ids: set[str] = set()
+        self._older_ids: set[str] = set()
+        self._closed = False
+
+    @property
+    def owes_an_answer(self) -> bool:
+        return any(ticket is None or ticket.on_first_answer for ticket in self._tickets.values())
+
+    def close(self) -> None:
+        """Calls go on; a waiting one keeps its ticket, which still has to withdraw it if it never starts."""
+        self._closed = True
+        for ticket in self._tickets.values():
+            if ticket:
+                ticket.follows = False
+                if not ticket.on_first_answer:
+                    ticket.close()
+        self._tickets.clear()
+
+    def receive(self, data: str | bytes) -> str | None:
+        """Act on an envelope, without blocking. Gives the id that its answer will name, if it has one."""
+        envelope = None
+        try:
+            limit = self._edge.settings.max_envelope_bytes
+            if len(data) * 4 > limit and len(data.encode() if isinstance(data, str) else data) > limit:
+                raise too_large("the envelope", limit)
+            envelope = decode(data, Envelope, "the envelope", self._depth)
+            if not self._is_repeat(envelope.message_id):
+                self._act_on(envelope)
+            return envelope.message_id
+        except ReachError as error:
+            return self._refuse(data, envelope, error)
+
+    def tell(self, in_reply_to: str | None, call: CallView, type: str = "tool.accepted") -> None:
+        """Send a call as it stands; `type` is for one that has not ended."""
+        type = "tool.error" if call.error else "tool.response" if call.state in TERMINAL_STATES else type
+        self._reply(type, in_reply_to, call.trace_id, Reply.of(call))
+
+    def _is_repeat(self, message_id: str) -> bool:
+        if message_id in self._recent_ids or message_id in self._older_ids or message_id in self._tickets:
+            return True
+        if len(self._recent_ids) >= IDS_REMEMBERED:
+            self._older_ids, self._recent_ids = self._recent_ids, set()
+        self._recent_ids.add(message_id)
+        return False
+
+    def _act_on(self, envelope: Envelope) -> None:
+        if envelope.version not in (VERSION, None) and not envelope.version.startswith("1."):
+            raise ReachError("bad_request", f"this broker speaks version {VERSION} of the envelope")
+        if envelope.agent_id not in (self.identity.agent_id, None):
+            raise ReachError("forbidden", f"agent_id must be {self.identity.agent_id}, which the key belongs to")
+        match envelope.type:
+            case "tool.call":
+                self._call(envelope)
+            case "heartbeat":
+                self._reply("heartbeat", envelope.message_id, envelope.trace_id, Reply(data=msgspec.Raw(b"{}")))
+            case "register":
+                self._register(envelope)
+            case "tool.watch":
+                reference = decode(envelope.payload, CallReference, "the payload", self._depth)
+                self._tickets[envelope.message_id] = None
+                self._edge.node.tasks.spawn(self._watch(envelope.message_id, reference.call_id))
+            case _:
+                known = "register, heartbeat, tool.call or tool.watch"
+                raise ReachError("bad_request", f"an agent cannot send type {envelope.type!r}; use {known}")
+
+    def _call(self, envelope: Envelope) -> None:
+        request = decode(envelope.payload, CallRequest, "the payload", self._depth)
+        request.trace_id = envelope.trace_id or request.trace_id
+        request.traceparent = envelope.traceparent or request.traceparent
+        request.on_behalf_of = envelope.on_behalf_of or request.on_behalf_of
+        request.seq = request.seq if envelope.seq is None else envelope.seq
+        answer = partial(self._on_call, envelope.message_id)
+        if ticket := self._edge.broker.call(self.identity, request, answer, self._push):
+            self._tickets[envelope.message_id] = ticket
+
+    def _on_call(self, message_id: str, call: CallView) -> None:
+        if call.error or call.state in TERMINAL_STATES or self._push == "any":
+            self._tickets.pop(message_id, None)
+        self.tell(message_id, call, "tool.accepted" if call.progress is None else "tool.progress")
+
+    async def _watch(self, message_id: str, call_id: str) -> None:
+        answer = partial(self._on_call, message_id)
+        try:
+            ticket = await self._edge.records.follow(self.identity, call_id, answer)
+        except ReachError as error:
+            error.already_started = True  # nothing is known of the call
+            answer(CallView(call_id, error=error.info))
+            return
+        if message_id in self._tickets:
+            self._tickets[message_id] = ticket
+        else:
+            ticket.close()
+
+    def _register(self, envelope: Envelope) -> None:
+        tags = decode(envelope.payload, Registration, "the payload", self._depth).tags
+        registry, trail = self._edge.node.registry.current, self._edge.broker.trail
+        self.identity = narrow(registry, self.identity, tags)
+        in_force = standing(registry, self.identity).tags if self.identity.tags is None else self.identity.tags
+        trace_id = envelope.trace_id or new_trace_id(self.identity.agent_id)
+        trail.keep(trail.record("register", self.identity, trace_id=trace_id, detail=f"tags: {', '.join(in_force)}"))
+        data = {"agent_id": self.identity.agent_id, "tags": in_force, "heartbeat_interval": HEARTBEAT_SECONDS}
+        self._reply("register", envelope.message_id, trace_id, Reply(data=msgspec.Raw(_encode(data))))
+
+    def _refuse(self, data: str | bytes, envelope: Envelope | None, error: ReachError) -> str | None:
+        """Name the message even when it could not be parsed, so that its sender does not wait in vain."""
+        ends = (data[:2048], data[-2048:])
+        text = " ".join(end if isinstance(end, str) else end.decode(errors="replace") for end in ends)
+        found_id, found_request = _MESSAGE_ID.search(text), _REQUEST_ID.search(text)
+        message_id = envelope.message_id if envelope else found_id[1] if found_id else None
+        trace_id = (envelope and envelope.trace_id) or new_trace_id(self.identity.agent_id)
+        kind = {"tool.call": "call", "register": "register"}.get(envelope.type if envelope else "", "refusal")
+        trail = self._edge.broker.trail
+        trail.keep(trail.record(kind, self.identity, outcome=error.code, trace_id=trace_id))
+        self._reply(
+            "tool.error", message_id, trace_id, Reply(found_request[1] if found_request else None, error=error.info)
+        )
+        return message_id
+
+    def _reply(self, type: str, in_reply_to: str | None, trace_id: str | None, reply: Reply) -> None:
+        if not self._closed:
+            node = self._edge.node
+            envelope = Envelope(
+                message_id=f"{node.id}-{next(_reply_numbers)}",
+                type=type,
+                version=VERSION,
+                in_reply_to=in_reply_to,
+                trace_id=trace_id,
+                agent_id=self.identity.agent_id,
+                timestamp=node.now(),
+                payload=reply,  # type: ignore[arg-type]  # encoded in one go with the envelope
+            )
+            self._send(envelope, reply)

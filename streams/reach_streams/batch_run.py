@@ -1,0 +1,213 @@
+"""Running one batch: a window of ordinary calls moves over its input, and their outcomes are saved behind it.
+
+An item's call id comes from its place, so after a crash the items beyond the cursor join the calls already made.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from agent_reach.errors import ErrorInfo, ReachError
+from agent_reach.wire import BatchItem, CallRequest
+from reach_core.broker.broker import Broker
+from reach_core.broker.records import Records
+from reach_core.broker.refusals import refusal_error
+from reach_core.model.call import Call, Outcome, failed
+from reach_core.model.policy import Identity
+from reach_core.store.batches import Batch, BatchStore, Checkpoint, part_name, part_path
+from reach_core.store.messages import Message, as_text
+from reach_streams.batch_output import MOST_UNSAVED_ITEMS, BatchOutput
+
+REPORT_SECONDS, SAVE_SECONDS = 0.25, 2.0
+ITEMS_PER_TURN = 32
+LONGEST_PAUSE_SECONDS = 10.0
+_CANCELLED = ErrorInfo("cancelled", "the batch was cancelled before this item started", False)
+_TOO_LATE = ErrorInfo("timeout", "the batch reached its deadline before this item started", False)
+
+
+class Superseded(Exception):
+    """Another stream processor has taken the batch over."""
+
+
+class BatchRun:
+    def __init__(self, broker: Broker, store: BatchStore, batch: Batch) -> None:
+        self._broker = broker
+        self._node = broker.node
+        self._ledger = broker.ledger
+        self._store = store
+        self._batch = batch
+        self._spec = spec = batch.read_spec()
+        self._identity = Identity("agent", batch.agent, spec.key_id, spec.tags)
+        self._output = BatchOutput(batch.cursor, msgspec.json.decode(batch.saved))
+        self._maybe_made_below = batch.cursor + MOST_UNSAVED_ITEMS if batch.resumed else 0
+        self._open: dict[int, partial[None]] = {}
+        self._window = 1
+        self._cancelling = batch.cancelling
+        self._fed_all = False
+        self._paused = False
+        self._outages = 0
+        self._moved = asyncio.Event()
+        self._save_now = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._feed())
+                group.create_task(self._keep_saving())
+        finally:
+            for index, listener in self._open.items():
+                self._ledger.unlisten(self._call_id(index), listener)
+            self._open.clear()
+
+    def _call_id(self, index: int) -> str:
+        return f"{self._batch.id}_{self._batch.round}_{index}"
+
+    async def _inputs(self) -> AsyncIterator[tuple[int, bytes, BatchItem | None]]:
+        """Each item beyond the cursor, with its outcome in the round before."""
+        batch, index = self._batch, 0
+        earlier = self._store.outcomes(batch, batch.round - 1, batch.cursor) if batch.round else None
+        async for line in self._node.blobs.lines(batch.input_path):
+            if index >= batch.cursor:
+                yield index, line, msgspec.json.decode(await anext(earlier), type=BatchItem) if earlier else None
+            index += 1
+
+    async def _feed(self) -> None:
+        async for index, params, earlier in self._inputs():
+            if index % ITEMS_PER_TURN == 0:
+                await asyncio.sleep(0)
+            if self._outages and not self._cancelling:
+                await asyncio.sleep(min(LONGEST_PAUSE_SECONDS, 0.1 * 2 ** min(self._outages, 10)))
+            while not self._has_room_for(index):
+                self._moved.clear()
+                await self._moved.wait()
+            if earlier and earlier.state in ("succeeded", "unknown"):
+                self._add(earlier)
+            elif (refusal := self._start(index, params)) and not await self._adopt(index):
+                self._add(earlier if earlier and refusal is _CANCELLED else _item(index, None, failed(refusal)))
+        self._fed_all = True
+        self._save_now.set()
+
+    def _has_room_for(self, index: int) -> bool:
+        may_start = len(self._open) < self._window and self._node.ready and not self._node.full
+        return (may_start or self._cancelling) and self._output.has_room_for(index)
+
+    def _start(self, index: int, params: bytes) -> ErrorInfo | None:
+        """Admit an item, or say why not."""
+        spec, left = self._spec, self._batch.deadline - self._node.now()
+        if self._cancelling or left <= 0:
+            return _CANCELLED if self._cancelling else _TOO_LATE
+        call_id = self._call_id(index)
+        timeout = min(left, self._node.settings.max_deadline)
+        request = CallRequest(spec.tool_name, msgspec.Raw(params), call_id, "submit", timeout, trace_id=spec.trace_id)
+        request.on_behalf_of = spec.on_behalf_of
+        try:
+            admitted = self._broker.admission.check(self._identity, request, self._batch.id)
+        except ReachError as error:
+            self._broker.trail.refused(self._identity, request, error.info, self._batch.id)
+            return error.info
+        call, tool, terms = admitted.call, admitted.tool, admitted.terms
+        call.call_id, terms.batch_token = call_id, self._batch.token
+        terms.keep_ms += left  # the record must outlast any outage, until a saved part speaks for it
+        # One place of max_in_flight is left to callers who wait.
+        self._window = min(spec.concurrency, max(1, (tool.max_in_flight or spec.concurrency + 1) - 1))
+        if not tool.order_by:  # else items share their key's lane with every other call
+            call.lane, terms.width = self._batch.id, self._window
+            if tool.effect == "read" and not tool.long_running:
+                self._window *= 2  # a line at the lane, so that each finish starts the next in the same round trip
+        self._open[index] = partial(self._on_update, index)
+        self._ledger.admit(call, terms).add_done_callback(partial(self._on_admitted, index, call))
+        return None
+
+    async def _adopt(self, index: int) -> bool:
+        """Follow the call that an earlier runner made for an item, if there is one."""
+        if index >= self._maybe_made_below:
+            return False
+        record = await self._ledger.store.get(self._call_id(index), watch=True)
+        if not record.refusal:
+            self._open[index] = partial(self._on_update, index)
+            self._follow(index, record)
+        return not record.refusal
+
+    def _on_admitted(self, index: int, call: Call, admitted: asyncio.Future[Message]) -> None:
+        record = admitted.result()
+        if index not in self._open or record.refusal == "superseded":  # the next save finds that out too
+            return
+        if record.refusal:
+            self._on_update(index, "failed", failed(refusal_error(self._node.settings, call, record)), None)
+        else:
+            self._follow(index, record)
+
+    def _follow(self, index: int, record: Message) -> None:
+        if record.phase:
+            self._ledger.listen(record.id, self._open[index])
+        else:
+            self._on_update(index, record.state, record.read_outcome(), None)
+
+    def _on_update(self, index: int, state: str, outcome: Outcome | None, progress: float | None) -> None:
+        if outcome is None:
+            self._paused = self._paused or state == "queued"  # it went back to its lane, to wait for the tool
+            return
+        del self._open[index]
+        # A write that met an outage cannot be sent again, so the next ones are held back instead.
+        status = outcome.error and outcome.error.details and outcome.error.details.get("status")
+        self._outages = self._outages + 1 if status in (429, 503) or state == "unknown" else 0
+        self._paused = self._outages > 0
+        self._add(_item(index, self._call_id(index), outcome))
+
+    def _add(self, item: BatchItem) -> None:
+        self._output.add(item)
+        self._moved.set()
+        if self._output.wants_saving or (self._fed_all and not self._open):
+            self._save_now.set()
+
+    async def _keep_saving(self) -> None:
+        loop = asyncio.get_running_loop()
+        saved_at = loop.time()
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._save_now.wait(), REPORT_SECONDS)
+            self._save_now.clear()
+            last = self._fed_all and not self._open
+            with_part = last or self._output.wants_saving or loop.time() - saved_at > SAVE_SECONDS
+            await self._save(with_part, last)
+            if last:
+                return
+            saved_at = loop.time() if with_part else saved_at
+            if self._cancelling:
+                await self._cancel_open_items()
+            self._moved.set()
+
+    async def _save(self, with_part: bool, last: bool) -> None:
+        batch, output = self._batch, self._output
+        checkpoint = Checkpoint(as_text(output.counts), self._paused)
+        if part := output.next_part() if with_part else []:
+            checkpoint.part = part_name(output.cursor, batch.token or "")
+            lines = b"".join(line for line, _, _ in part)
+            await self._node.blobs.write(part_path(batch, batch.round, checkpoint.part), lines)
+            checkpoint.cursor = output.cursor + len(part)
+            checkpoint.saved = as_text(output.saved + Counter(state for _, state, _ in part))
+            checkpoint.forget = [call_id for _, _, call_id in part if call_id]
+        if last:
+            all_well = output.counts["succeeded"] == batch.total
+            checkpoint.state = "succeeded" if all_well else "cancelled" if self._cancelling else "failed"
+            about = {"batch_id": batch.id, "tool_name": self._spec.tool_name, "trace_id": self._spec.trace_id}
+            said = {"state": checkpoint.state, "detail": f"end with {checkpoint.counts}"}
+            checkpoint.audit = as_text(self._broker.trail.record("batch", self._identity, **about, **said))
+        saved = await self._store.save(batch, checkpoint, self._node.settings.call_retention)
+        if saved.batch is None:
+            raise Superseded
+        self._cancelling = saved.batch.cancelling
+        output.part_saved(part)
+
+    async def _cancel_open_items(self) -> None:
+        records, by = Records(self._broker), Identity("operator", self._batch.agent, self._spec.key_id)
+        cancellations = [records.cancel(by, self._call_id(index)) for index in self._open]
+        await asyncio.gather(*cancellations, return_exceptions=True)  # those missed are tried at the next save
+
+
+def _item(index: int, call_id: str | None, outcome: Outcome) -> BatchItem:
+    return BatchItem(index, outcome.state, call_id, outcome.result, outcome.result_ref, outcome.error)
