@@ -17,7 +17,7 @@ def _split(value: object) -> object:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="REACH_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix="REACH_", env_ignore_empty=True, frozen=True, extra="ignore")
 
     kafka_bootstrap: str = Field(description="Kafka's host:port, comma-separated")
     kafka_security_protocol: str = Field("PLAINTEXT", description="As librdkafka's `security.protocol`")
