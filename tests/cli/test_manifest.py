@@ -97,3 +97,26 @@ def test_a_doubtful_file_is_refused_with_its_line(tmp_path, name, content, compl
 def test_a_problem_is_placed_at_its_field_or_the_nearest_around_it(tmp_path, path, place):
     manifest = read(tmp_path, "tools:\n  - name: a\n    <<: &base {timeout_ms: 1}\n  - <<: *base\n    name: b\n")
     assert manifest.describe(path, "wrong") == manifest.name + place
+
+
+def tool_yaml(name: str, *fields: str) -> bytes:
+    return "\n    ".join([f"tools:\n  - name: {name}", "endpoint: http://127.0.0.1:9/", *fields]).encode()
+
+
+async def test_apply_keeps_a_version_s_spelling_and_a_dry_run_only_shows_the_difference(scene):
+    name = f"{scene.space}.tool"
+    created = await scene.reach("apply", "-f", "-", "--json", stdin=tool_yaml(name, "version: 1.10"))
+    assert [(change["action"], change["name"]) for change in json.loads(created.out)["changes"]] == [("create", name)]
+
+    dry = await scene.reach("apply", "-f", "-", "--dry-run", stdin=tool_yaml(name, "version: 1.20"))
+    assert dry.out.splitlines()[:2] == [f"update tool {name}", '    version: "1.10" -> "1.20"']
+    assert (await scene.operator.get(f"/v1/tools/{name}")).json["version"] == "1.10"
+
+
+async def test_apply_reports_every_mistake_with_its_file_line_and_field(scene, tmp_path):
+    path = tmp_path / "reach.yaml"
+    path.write_bytes(tool_yaml(f"{scene.space}.tool", "timeout_ms: soon", "efect: read"))
+    run = await scene.reach("apply", "-f", path)
+    assert run.code == 1
+    assert f"{path}:4: tools[0].timeout_ms: " in run.err
+    assert f"{path}:5: tools[0].efect: " in run.err

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
@@ -54,8 +54,7 @@ def run_first_batch(folder: Path, suffix: str, delimiter: str, reading: Reading,
     ("suffix", "delimiter", "decimal"),
     [(".csv", ",", None), (".csv", ";", "comma"), (".tsv", ",", None), (".json", ",", None), (".jsonl", ",", None)],
 )
-@seed(4)
-@settings(max_examples=60, deadline=None, database=None)
+@settings(max_examples=60)
 @given(answers=st.lists(results, min_size=1, max_size=4))
 def test_results_become_the_next_batch_s_parameters(suffix, delimiter, decimal, answers):
     reading = Reading(decimal=decimal)
@@ -67,8 +66,7 @@ def test_results_become_the_next_batch_s_parameters(suffix, delimiter, decimal, 
     ]
 
 
-@seed(4)
-@settings(max_examples=100, deadline=None, database=None)
+@settings(max_examples=100)
 @given(answers=st.lists(st.dictionaries(texts, texts, max_size=3), min_size=1, max_size=3))
 def test_no_cell_of_the_output_starts_as_a_formula_does(answers):
     with tempfile.TemporaryDirectory() as folder:
@@ -79,8 +77,7 @@ def test_no_cell_of_the_output_starts_as_a_formula_does(answers):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".json", ".jsonl"])
-@seed(4)
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150)
 @given(pieces=st.lists(st.sampled_from([*'",;\t\r\n []{}:1\0', "id", "count", '"id"', '{"id":"a"}', "sep="])))
 def test_any_text_gives_rows_in_order_or_a_message(suffix, pieces):
     with tempfile.TemporaryDirectory() as folder:

@@ -206,6 +206,7 @@ def _prepare_again(file: Path | None, batch: BatchView, reading: Reading, act_as
             f"{file} does not give the rows of batch {batch.batch_id}; "
             "pass the file as it was then, with the same --map, --decimal and --trim"
         )
+    tell(f"{file}: outcomes are matched to rows by position, so the rows must be in the order in which they ran")
     return prepared
 
 
