@@ -127,8 +127,12 @@ def _explain_syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     message = f"not valid YAML at column {mark.column + 1}: {error.problem}"
     if error.context_mark and error.context_mark.line != mark.line:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
-    if "\t" in "".join(text.split("\n")[mark.line : mark.line + 1])[: mark.column + 1]:
+    lines = text.split("\n")
+    if "\t" in "".join(lines[mark.line : mark.line + 1])[: mark.column + 1]:
         message += "; indent with spaces, not tabs"
+    for number in range(max(0, mark.line - 1), min(len(lines), mark.line + 1)):
+        if "\N{NO-BREAK SPACE}" in lines[number]:
+            message += f"; line {number + 1} has a no-break space, which YAML does not count as a space"
     return mark.line + 1, message
 
 
