@@ -183,17 +183,17 @@ class _Builder:
         self._deepest = 0
 
     def document(self) -> _Mapping:
-        document = None
+        document, line = None, 1
         for event in self._events:
             if not isinstance(event, yaml.NodeEvent) or (value := self._value(event, 0)) is None:
                 continue
             if document is not None:
                 raise _Mistake(_line(event), "a second document starts here; remove the `---` and join the two")
-            if not isinstance(value, _Mapping):
-                raise _Mistake(_line(event), "expected `tools:` or `agents:` at the top of the file")
-            document = value
+            document, line = value, _line(event)
         if document is None:
             raise _Mistake(1, "the file is empty; expected `tools:` or `agents:`")
+        if not isinstance(document, _Mapping):
+            raise _Mistake(line, "expected `tools:` or `agents:` at the top of the file")
         return document
 
     def _value(self, event: Any, depth: int) -> Any:
