@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test faults conformance lint format
+.PHONY: demo test faults conformance bench lint format
 
 demo: $(INSTALLED)
 	@$(BIN)/reach demo
@@ -16,6 +16,11 @@ faults: $(INSTALLED)
 # JSON_SCHEMA_SUITE is the tests/ folder of a checkout of json-schema-org/JSON-Schema-Test-Suite.
 conformance: $(INSTALLED)
 	JSON_SCHEMA_SUITE="$(JSON_SCHEMA_SUITE)" $(BIN)/pytest -m conformance
+
+# Needs npm, to fetch one of the peers.
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --requirement benchmark/requirements.txt
+	$(BIN)/python -m benchmark $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -10,7 +10,6 @@ from pyreqwest.client import ClientBuilder
 from pyreqwest.exceptions import BuilderError, RequestError
 from pyreqwest.response import Response
 
-from agent_reach.api import never_connected, root_cause
 from agent_reach.errors import ErrorInfo, ReachError
 from reach_adapters.http_request import broker_headers, build_request
 from reach_adapters.retry_after import retry_after_ms
@@ -93,9 +92,9 @@ class HttpAdapter:
             async with request as response:
                 return await read(invocation, url, response)
         except RequestError as error:
-            if never_connected(error):
-                return NotSent(f"{name} cannot be reached: {root_cause(error)}")
-            return Unknown(f"the connection to {name} broke: {root_cause(error)}")
+            if _never_connected(error):
+                return NotSent(f"{name} cannot be reached: {_root_cause(error)}")
+            return Unknown(f"the connection to {name} broke: {_root_cause(error)}")
         except _Unreadable as error:
             return Unknown(f"the answer of {name} broke off: {error}")
 
@@ -170,7 +169,7 @@ async def _chunks(response: Response) -> AsyncIterator[bytes]:
         while chunk := await reader.read(READ_AT_ONCE_BYTES):
             yield chunk.to_bytes()
     except RequestError as error:
-        raise _Unreadable(root_cause(error)) from None
+        raise _Unreadable(_root_cause(error)) from None
 
 
 def _pending(invocation: Invocation, url: str, response: Response, said: Any) -> Pending:
@@ -192,3 +191,17 @@ def _job_headers(invocation: Invocation, location: str) -> dict[str, str]:
     same_origin = urlsplit(location)[:2] == urlsplit(invocation.endpoint)[:2]
     fixed = {name.lower(): value for name, value in invocation.tool.http.headers.items() if "{" not in value}
     return (fixed if same_origin else {}) | broker_headers(invocation, with_credential=same_origin)
+
+
+def _never_connected(error: RequestError) -> bool:
+    """Whether a request provably never left.
+
+    The class does not tell: pyreqwest also raises ConnectError when a server hangs up after reading the request.
+    """
+    return any(cause["message"] == "client error (Connect)" for cause in error.details["causes"] or ())
+
+
+def _root_cause(error: RequestError) -> str:
+    """The innermost reason, which unlike the outer ones holds no URL."""
+    causes = error.details["causes"] or []
+    return causes[-1]["message"] if len(causes) > 1 else error.message

@@ -9,9 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from reach_cli.embedded import EmbeddedError
 from reach_cli.embedded.services import embedded_services
-from reach_cli.errors import CommandError
 from reach_cli.local import LocalBroker, read_local_broker
 from reach_cli.startup import bind, load_settings, prepare_kafka
 from reach_cli.wiring import Running, running
@@ -27,28 +25,24 @@ def embedded_stores(folder: Path, port: int | None) -> Iterator[tuple[Settings, 
     """Start Kafka and Valkey in `folder`, and say how to reach the broker that will run on them."""
     early = load_settings(_UNKNOWN_YET, port=port)
     print(f"Starting Kafka and Valkey in {folder}", file=sys.stderr)
-    try:
-        with embedded_services(folder) as services:
-            early, listener = bind(early)
-            (folder / ".gitignore").write_text("*\n")
-            earlier = read_local_broker(folder)
-            kept = {"REACH_SIGNING_SECRET": earlier.env["REACH_SIGNING_SECRET"] if earlier else secrets.token_hex(32)}
-            shared = {
-                "REACH_PREFIX": early.prefix,
-                "REACH_BLOB_URL": early.blob_url or (folder / "blobs").as_uri(),
-                "REACH_PUBLIC_URL": early.base_url,
-                "REACH_SIGNING_SECRET": os.environ.get("REACH_SIGNING_SECRET") or kept["REACH_SIGNING_SECRET"],
-            }
-            if early.callback_hosts:
-                shared["REACH_CALLBACK_HOSTS"] = ",".join(early.callback_hosts)
-            env = services.env() | shared
-            partitions = None if "partitions" in early.model_fields_set else PARTITIONS
-            settings = load_settings(env, port=early.port, partitions=partitions)
-            local = LocalBroker(settings.listen_url, earlier.operator_key if earlier else new_key_text(), env)
-            local.save(folder)
-            yield settings, listener, local
-    except EmbeddedError as error:
-        raise CommandError(str(error)) from None
+    with embedded_services(folder) as services:
+        early, listener = bind(early)
+        (folder / ".gitignore").write_text("*\n")
+        earlier = read_local_broker(folder)
+        signing_secret = earlier.env["REACH_SIGNING_SECRET"] if earlier else secrets.token_hex(32)
+        env = services.env() | {
+            "REACH_PREFIX": early.prefix,
+            "REACH_BLOB_URL": early.blob_url or (folder / "blobs").as_uri(),
+            "REACH_PUBLIC_URL": early.base_url,
+            "REACH_SIGNING_SECRET": os.environ.get("REACH_SIGNING_SECRET") or signing_secret,
+        }
+        if early.callback_hosts:
+            env["REACH_CALLBACK_HOSTS"] = ",".join(early.callback_hosts)
+        partitions = None if "partitions" in early.model_fields_set else PARTITIONS
+        settings = load_settings(env, port=early.port, partitions=partitions)
+        local = LocalBroker(settings.listen_url, earlier.operator_key if earlier else new_key_text(), env)
+        local.save(folder)
+        yield settings, listener, local
 
 
 @asynccontextmanager

@@ -34,6 +34,7 @@ for name, (target, summary) in COMMANDS.items():
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # what we print is JSON, or names from it
     try:
         app()
     except (CommandError, ReachError) as error:

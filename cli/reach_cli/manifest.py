@@ -82,10 +82,6 @@ class Manifest:
         return printable(": ".join(filter(None, (f"{self.name}:{line}", field, message))))
 
 
-async def apply_file(api: Api, path: Path, *, dry_run: bool = False, prune: bool = False) -> Applied:
-    return await apply_manifest(api, read_manifest(path), dry_run=dry_run, prune=prune)
-
-
 async def apply_manifest(api: Api, manifest: Manifest, *, dry_run: bool = False, prune: bool = False) -> Applied:
     """Apply all of a manifest, or none of it and raise `CommandError` with the place of every mistake."""
     body = {"manifest": manifest.document, "dry_run": dry_run, "prune": prune}

@@ -36,7 +36,8 @@ class Tasks:
         while self._running:
             for task in self._running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            # Again if need be: on Python 3.11, wait_for swallows a cancellation that coincides with its result.
+            await asyncio.wait(self._running, timeout=0.5)
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

@@ -15,6 +15,7 @@ from reach_edge.session import Session
 
 POLICY_VIOLATION, RESTARTING = 1008, 1012
 LAST_WORDS_SECONDS = 1.0
+ENVELOPES_PER_TURN = 32
 
 _encode = msgspec.json.Encoder().encode
 
@@ -54,8 +55,11 @@ class AgentSocket:
 
     async def _read(self) -> None:
         node = self._edge.node
+        turn = 0
         while (message := await self._receive())["type"] == "websocket.receive":
             self.last_heard = time.monotonic()
+            if (turn := turn + 1) % ENVELOPES_PER_TURN == 0:  # a pipelining agent must not starve the others
+                await asyncio.sleep(0)
             if not node.registry.fresh:  # a busy moment must not become a refusal
                 await node.catch_up()
             if not self.closing:

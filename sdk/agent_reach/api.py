@@ -3,17 +3,16 @@
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
-from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import RequestError
-from pyreqwest.response import Response
 
 from agent_reach.errors import ReachError
 from agent_reach.wire import CallView, ResultRef
+
+if TYPE_CHECKING:
+    import aiohttp
 
 T = TypeVar("T")
 ACT_AS_HEADER = "reach-act-as"
@@ -22,20 +21,6 @@ JSON_LINES = "application/x-ndjson"
 
 class BrokerUnreachable(ReachError):
     """No answer came from the broker. The request may have arrived all the same."""
-
-
-def never_connected(error: RequestError) -> bool:
-    """Whether a request provably never left.
-
-    The class does not tell: pyreqwest also raises ConnectError when a server hangs up after reading the request.
-    """
-    return any(cause["message"] == "client error (Connect)" for cause in error.details["causes"] or ())
-
-
-def root_cause(error: RequestError) -> str:
-    """The innermost reason, which unlike the outer ones holds no URL."""
-    causes = error.details["causes"] or []
-    return causes[-1]["message"] if len(causes) > 1 else error.message
 
 
 def http_base(url: str) -> str:
@@ -53,14 +38,9 @@ class Api:
     def __init__(self, urls: str | Sequence[str], key: str, *, act_as: str | None = None) -> None:
         self._urls = [http_base(url) for url in ([urls] if isinstance(urls, str) else urls)]
         self.headers = {"authorization": f"Bearer {key}"} | ({ACT_AS_HEADER: act_as} if act_as else {})
-        self._client = (
-            ClientBuilder()
-            .default_headers(self.headers)
-            .follow_redirects(False)
-            .connect_timeout(timedelta(seconds=10))
-            .pool_idle_timeout(timedelta(seconds=30))
-            .build()
-        )
+        if not all(value.isascii() and value.isprintable() for value in self.headers.values()):
+            raise ValueError("a key or agent id is one line of ASCII")
+        self._session: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,7 +49,8 @@ class Api:
         await self.close()
 
     async def close(self) -> None:
-        await self._client.close()
+        if self._session:
+            await self._session.close()
 
     @property
     def url(self) -> str:
@@ -82,15 +63,14 @@ class Api:
     async def request(self, method: str, path: str, answer: type[T], **options: Any) -> T:
         """Send one request and decode its JSON answer. `options` are those of `open`."""
         async with self.open(method, path, **options) as response:
-            return msgspec.json.decode(memoryview(await response.bytes()), type=answer)
+            return msgspec.json.decode(await response.read(), type=answer)
 
     async def lines(self, path: str, query: Mapping[str, Any] | None = None) -> AsyncIterator[bytes]:
         """Stream a JSON Lines answer."""
         async with self.open("GET", path, query=query, timeout=None) as response:
             rest = b""
-            reader = response.body_reader
-            while chunk := await reader.read_chunk():
-                *complete, rest = (rest + bytes(chunk)).split(b"\n")
+            async for chunk in response.content.iter_any():
+                *complete, rest = (rest + chunk).split(b"\n")
                 for line in complete:
                     yield line
 
@@ -99,10 +79,9 @@ class Api:
         digest = hashlib.sha256()
         # Only the name is taken from the URL, so that the key goes to no other host.
         async with self.open("GET", f"/v1/results/{ref.url.rpartition('/')[2]}", timeout=None) as response:
-            reader = response.body_reader
-            while chunk := await reader.read(1 << 20):
-                digest.update(memoryview(chunk))
-                yield bytes(chunk)
+            async for chunk in response.content.iter_any():
+                digest.update(chunk)
+                yield chunk
         if digest.hexdigest() != ref.sha256:
             raise ReachError("unavailable", "the stored result arrived damaged; fetch it again", already_started=True)
 
@@ -116,26 +95,50 @@ class Api:
         json_lines: AsyncIterable[bytes] | None = None,
         query: Mapping[str, Any] | None = None,
         timeout: float | None = 60,
-    ) -> AsyncIterator[Response]:
-        url = self.url
-        request = self._client.request(method, url + path)
-        if query:
-            request = request.query({name: value for name, value in query.items() if value is not None})
-        if json is not None:
-            request = request.header("content-type", "application/json").body_bytes(msgspec.json.encode(json))
-        if json_lines is not None:
-            request = request.header("content-type", JSON_LINES).body_stream(json_lines)
-        if timeout is not None:
-            request = request.timeout(timedelta(seconds=timeout))
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
+        """An error that `json_lines` raises passes through, and the broker sees the request break off."""
+        import aiohttp  # slow to import, and an agent on a socket may never need it
+
+        self._session = self._session or aiohttp.ClientSession(
+            headers=self.headers, connector=aiohttp.TCPConnector(limit=0), read_bufsize=1 << 18, trust_env=True
+        )
+        url, upload = self.url, _Upload(json_lines) if json_lines else None
         try:
-            async with request.build_streamed() as response:
+            async with self._session.request(
+                method,
+                url + path,
+                params={name: str(value) for name, value in (query or {}).items() if value is not None},
+                data=upload or (None if json is None else msgspec.json.encode(json)),
+                headers={"content-type": JSON_LINES if upload else "application/json"},
+                timeout=aiohttp.ClientTimeout(timeout, sock_connect=10),
+                allow_redirects=False,
+            ) as response:
                 if response.status >= 300:
-                    raise refusal(url, response.status, bytes(await response.bytes()))
+                    raise refusal(url, response.status, await response.read())
                 yield response
-        except RequestError as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if upload and upload.failure:
+                raise upload.failure from None
             self.move_on(url)
-            message = f"no answer from the broker at {url}: {root_cause(error)}"
-            raise BrokerUnreachable("unavailable", message, already_started=not never_connected(error)) from None
+            sent = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            message = f"no answer from the broker at {url}: {str(error) or 'time ran out'}"
+            raise BrokerUnreachable("unavailable", message, already_started=sent) from None
+
+
+class _Upload:
+    """Remembers why the caller's chunks stopped, which aiohttp would report as a broken connection."""
+
+    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
+        self.failure: Exception | None = None
+        self._chunks = chunks
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._chunks:
+                yield chunk
+        except Exception as error:
+            self.failure = error
+            raise
 
 
 def refusal(url: str, status: int, body: bytes) -> ReachError:

@@ -149,6 +149,9 @@ class AgentReachClient:
     def list_tools(self) -> list[dict[str, Any]]:
         return self._connected().run(self._connection.list_tools())
 
+    def callback_secret(self) -> str:
+        return self._connected().run(self._connection.callback_secret())
+
     def call_tool(
         self,
         tool_name: str,

@@ -121,6 +121,11 @@ class AgentConnection:
         tags = transport.tags
         return [tool for tool in listing["tools"] if tags is None or set(tool["required_tags"]) <= set(tags)]
 
+    async def callback_secret(self) -> str:
+        """The Standard Webhooks secret that this agent's callbacks are signed with."""
+        api, _ = self._connected()
+        return (await api.request("GET", "/v1/callback-secret", dict[str, str]))["secret"]
+
     async def call_tool(
         self,
         tool_name: str,

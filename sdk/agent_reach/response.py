@@ -35,7 +35,7 @@ class ToolResponse:
 
 async def to_response(api: Api, reply: Reply, trace_id: str | None) -> ToolResponse:
     """Decode a reply, fetching its result if that was stored."""
-    body = bytes(reply.data)
+    body = bytes(reply.data or b"")
     error = reply.error
     if ref := reply.result_ref:
         try:

@@ -5,7 +5,8 @@ import json
 import random
 import time
 from email.message import Message
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -15,8 +16,9 @@ from agent_reach.errors import ErrorInfo
 VERSION = "1.0"
 DEFAULT_WAIT_MS = 60_000
 TERMINAL_STATES = frozenset({"succeeded", "failed", "cancelled", "unknown"})
-ABSENT = Raw()
-EMPTY_OBJECT = Raw(b"{}")
+ABSENT = cast(Raw, msgspec.UNSET)
+"""For a raw field that is not there: false, and left out when encoded. JSON's null is a value."""
+_empty_object = partial(Raw, b"{}")
 MAX_ENVELOPE_HEADER = "reach-max-envelope"
 GENERATED_ID_PREFIX = "auto-"
 """Marks a request id that a client made up for its own resends. A tool's `idempotency_key` outranks it."""
@@ -41,14 +43,14 @@ class Envelope(Struct, kw_only=True, omit_defaults=True, gc=False):
     timestamp: float | int | None = None
     seq: Sequence | None = None
     on_behalf_of: Name | None = None
-    payload: Raw = EMPTY_OBJECT
+    payload: Raw = msgspec.field(default_factory=_empty_object)
 
 
 class CallRequest(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """The body of `POST /v1/calls` and the payload of `tool.call`."""
 
     tool_name: Name
-    params: Raw = EMPTY_OBJECT
+    params: Raw = msgspec.field(default_factory=_empty_object)
     request_id: Name | None = None
     mode: Literal["wait", "submit"] = "wait"
     timeout_ms: Milliseconds | None = None
@@ -161,6 +163,7 @@ class BatchView(Struct, kw_only=True):
     unknown: int = 0
     cancelled: int = 0
     paused: bool = False
+    request_id: str | None = None
     trace_id: str
 
 

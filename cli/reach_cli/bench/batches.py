@@ -54,7 +54,7 @@ async def _complete(client: Client, items: list[Payload]) -> Batch:
     batch_id = status["batch_id"]
     try:
         async with asyncio.timeout(BATCH_TIMEOUT_SECONDS):
-            while status["state"] != "completed":
+            while status["state"] == "running":
                 status = await (await send(client.get(f"/v1/batches/{batch_id}?wait=30"))).json()
     except TimeoutError:
         raise BenchmarkError(f"A batch was not complete after {BATCH_TIMEOUT_SECONDS} s: {status}") from None

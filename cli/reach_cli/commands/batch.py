@@ -201,12 +201,11 @@ def _prepare_again(file: Path | None, batch: BatchView, reading: Reading, act_as
     if not file:
         return None
     prepared = _prepare(file, batch.tool_name, reading, act_as)
-    if len(prepared.items) != batch.total:
+    if not (batch.request_id or "").startswith(prepared.request_id()):
         raise CommandError(
             f"{file} does not give the rows of batch {batch.batch_id}; "
             "pass the file as it was then, with the same --map, --decimal and --trim"
         )
-    tell(f"{file}: outcomes are matched to rows by position, so the rows must be in the order in which they ran")
     return prepared
 
 

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from agent_reach.api import Api
 from reach_cli.local import data_dir
-from reach_cli.manifest import apply_file, read_manifest
+from reach_cli.manifest import apply_manifest, read_manifest
 
 Port = Annotated[int | None, Parameter(help="The port to listen on; 7443 unless REACH_PORT is set.")]
 KAFKA_PATIENCE_SECONDS = 3
@@ -30,17 +30,16 @@ def dev(*, port: Port = None, file: Annotated[Path | None, Parameter(name=["--fi
 
     async def serve() -> None:
         async with all_roles(settings, listener, local) as roles:
-            if file:
+            if manifest:
                 async with Api(local.url, local.operator_key) as api:
-                    await apply_file(api, file)
+                    await apply_manifest(api, manifest)
             signalled = first_signal()
             roles.announce()
             print(f"Agent-Reach is ready at {local.url}", flush=True)
             await signalled
             print("Draining; press Ctrl-C again to stop at once", file=sys.stderr)
 
-    if file:
-        read_manifest(file)
+    manifest = read_manifest(file) if file else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with embedded_stores(data_dir(), port) as (settings, listener, local):
         run(serve())

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from reach_cli.errors import CommandError
 
-class EmbeddedError(Exception):
+
+class EmbeddedError(CommandError):
     """An embedded service could not be installed or started. The message names the cause and the remedy."""
 
 

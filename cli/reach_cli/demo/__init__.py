@@ -1,0 +1,1 @@
+"""`reach demo`: sample tools, and a tour of the product against them."""
