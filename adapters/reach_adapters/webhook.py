@@ -1,6 +1,7 @@
 """Sending Standard Webhooks to URLs that agents chose, and to nowhere that they may not choose."""
 
 import socket
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import aiohttp
@@ -42,7 +43,8 @@ class WebhookSender:
             target = URL(url)
             session = self._listed if self._destinations.lists(target.host or "", target.port) else self._guarded
             async with session.post(target, data=body, headers=headers, allow_redirects=False) as response:
-                await response.content.read(4096)  # a short answer read to its end keeps the connection usable
+                with suppress(aiohttp.ClientError, TimeoutError):  # the status is the verdict
+                    await response.content.read(4096)  # a short answer read to its end keeps the connection usable
                 if 200 <= response.status < 300:
                     return None
                 pause = retry_after_ms(response.headers.get("retry-after"), LONGEST_PAUSE_MS)

@@ -64,7 +64,7 @@ class BatchHandle:
 
     async def poll(self, wait: float | None = None) -> BatchView:
         """The counts now, or once the batch ends or `wait` seconds have passed."""
-        return await self._api.request("GET", self._path, BatchView, query={"wait": wait})
+        return await self._api.request("GET", self._path, BatchView, query={"wait": wait}, timeout=(wait or 0) + 60)
 
     async def cancel(self) -> BatchView:
         """Start no more items. Those that have started end first."""

@@ -8,6 +8,8 @@ from agent_reach.wire import BatchItem
 
 PART_ITEMS, PART_BYTES = 1000, 4 << 20
 MOST_UNSAVED_ITEMS, MOST_UNSAVED_BYTES = 5000, 32 << 20
+NEEDS_NO_RECORD = ("succeeded", "failed")
+"""An unknown item takes notes, and the tool of a cancelled one may still report."""
 
 Entry = tuple[bytes, str, str | None]
 """An item's line, its state, and the call whose record the line makes needless."""
@@ -26,7 +28,7 @@ class BatchOutput:
     def add(self, item: BatchItem) -> None:
         # A newline in valid JSON is white space, and here would end the line.
         line = msgspec.json.encode(item).replace(b"\n", b" ") + b"\n"
-        self._early[item.index] = line, item.state, item.call_id if item.state == "succeeded" else None
+        self._early[item.index] = line, item.state, item.call_id if item.state in NEEDS_NO_RECORD else None
         self._bytes += len(line)
         self.counts[item.state] += 1
         while entry := self._early.pop(self.cursor + len(self._in_order), None):

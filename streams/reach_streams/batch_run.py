@@ -24,7 +24,8 @@ from reach_streams.batch_output import MOST_UNSAVED_ITEMS, BatchOutput
 
 REPORT_SECONDS, SAVE_SECONDS = 0.25, 2.0
 ITEMS_PER_TURN = 32
-LONGEST_PAUSE_SECONDS = 10.0
+LONGEST_PAUSE_MS = 10_000
+MOST_OPEN_BYTES = 32 << 20
 _CANCELLED = ErrorInfo("cancelled", "the batch was cancelled before this item started", False)
 _TOO_LATE = ErrorInfo("timeout", "the batch reached its deadline before this item started", False)
 
@@ -45,11 +46,14 @@ class BatchRun:
         self._output = BatchOutput(batch.cursor, msgspec.json.decode(batch.saved))
         self._maybe_made_below = batch.cursor + MOST_UNSAVED_ITEMS if batch.resumed else 0
         self._open: dict[int, partial[None]] = {}
+        self._sizes: dict[int, int] = {}
+        self._open_bytes = 0
         self._window = 1
         self._cancelling = batch.cancelling
         self._fed_all = False
         self._paused = False
         self._outages = 0
+        self._held_until = 0
         self._moved = asyncio.Event()
         self._save_now = asyncio.Event()
 
@@ -79,21 +83,27 @@ class BatchRun:
         async for index, params, earlier in self._inputs():
             if index % ITEMS_PER_TURN == 0:
                 await asyncio.sleep(0)
-            if self._outages and not self._cancelling:
-                await asyncio.sleep(min(LONGEST_PAUSE_SECONDS, 0.1 * 2 ** min(self._outages, 10)))
-            while not self._has_room_for(index):
+            settled = earlier if earlier and earlier.state in ("succeeded", "unknown") else None
+            while not (self._output.has_room_for(index) and (settled or self._cancelling or self._may_start())):
                 self._moved.clear()
                 await self._moved.wait()
-            if earlier and earlier.state in ("succeeded", "unknown"):
-                self._add(earlier)
+            if settled:
+                self._add(settled)
             elif (refusal := self._start(index, params)) and not await self._adopt(index):
-                self._add(earlier if earlier and refusal is _CANCELLED else _item(index, None, failed(refusal)))
+                not_retried = earlier if refusal is _CANCELLED or refusal is _TOO_LATE else None
+                self._add(not_retried or _item(index, None, failed(refusal)))
         self._fed_all = True
         self._save_now.set()
 
-    def _has_room_for(self, index: int) -> bool:
-        may_start = len(self._open) < self._window and self._node.ready and not self._node.full
-        return (may_start or self._cancelling) and self._output.has_room_for(index)
+    def _may_start(self) -> bool:
+        has_room = len(self._open) < self._window and self._open_bytes < MOST_OPEN_BYTES
+        is_held = self._outages and self._node.now() < self._held_until
+        return has_room and not is_held and self._node.ready and not self._node.full
+
+    def _hold_back(self) -> None:
+        """An item that met an outage and could not be sent again is spent, so the next go one to a growing pause."""
+        if self._outages:
+            self._held_until = self._node.now() + min(LONGEST_PAUSE_MS, 100 << min(self._outages, 10))
 
     def _start(self, index: int, params: bytes) -> ErrorInfo | None:
         """Admit an item, or say why not."""
@@ -118,7 +128,9 @@ class BatchRun:
             call.lane, terms.width = self._batch.id, self._window
             if tool.effect == "read" and not tool.long_running:
                 self._window *= 2  # a line at the lane, so that each finish starts the next in the same round trip
-        self._open[index] = partial(self._on_update, index)
+        self._open[index], self._sizes[index] = partial(self._on_update, index), len(params)
+        self._open_bytes += len(params)
+        self._hold_back()
         self._ledger.admit(call, terms).add_done_callback(partial(self._on_admitted, index, call))
         return None
 
@@ -152,9 +164,9 @@ class BatchRun:
             self._paused = self._paused or state == "queued"  # it went back to its lane, to wait for the tool
             return
         del self._open[index]
-        # A write that met an outage cannot be sent again, so the next ones are held back instead.
-        status = outcome.error and outcome.error.details and outcome.error.details.get("status")
-        self._outages = self._outages + 1 if status in (429, 503) or state == "unknown" else 0
+        self._open_bytes -= self._sizes.pop(index, 0)
+        self._outages = self._outages + 1 if _met_an_outage(outcome) else 0
+        self._hold_back()
         self._paused = self._outages > 0
         self._add(_item(index, self._call_id(index), outcome))
 
@@ -191,6 +203,7 @@ class BatchRun:
             checkpoint.cursor = output.cursor + len(part)
             checkpoint.saved = as_text(output.saved + Counter(state for _, state, _ in part))
             checkpoint.forget = [call_id for _, _, call_id in part if call_id]
+            checkpoint.any_failed = output.counts["failed"] > output.saved["failed"]
         if last:
             all_well = output.counts["succeeded"] == batch.total
             checkpoint.state = "succeeded" if all_well else "cancelled" if self._cancelling else "failed"
@@ -207,6 +220,13 @@ class BatchRun:
         records, by = Records(self._broker), Identity("operator", self._batch.agent, self._spec.key_id)
         cancellations = [records.cancel(by, self._call_id(index)) for index in self._open]
         await asyncio.gather(*cancellations, return_exceptions=True)  # those missed are tried at the next save
+
+
+def _met_an_outage(outcome: Outcome) -> bool:
+    error = outcome.error
+    if error is None or not error.already_started:
+        return False
+    return error.code in ("outcome_unknown", "timeout") or (error.details or {}).get("status") in (429, 503)
 
 
 def _item(index: int, call_id: str | None, outcome: Outcome) -> BatchItem:

@@ -37,7 +37,9 @@ class Scheduler:
             await self._broker.executor.jobs.tend(timer)
             return
         call = timer.read_call()
-        if timer.cause == "lost" and timer.rerunnable:
+        tool = self._broker.node.registry.current.tools.get(call.tool_name)
+        # Having its parameters is not enough: Redis holds those of every batch write.
+        if timer.cause == "lost" and timer.rerunnable and (call.effect == "read" or (tool and tool.idempotent)):
             deadline = call.deadline + (RERUN_OF_WRITE_WITHIN_MS if call.effect == "write" else 0)
             await self._ledger.store.requeue(
                 call.call_id, timer.token, wait=0, ran=True, in_doubt=True, setbacks=timer.setbacks, deadline=deadline

@@ -47,19 +47,25 @@ class Batches:
                 "too_large", f"timeout_ms is over the limit of {format_duration(self._settings.max_deadline)}"
             )
         if self._node.full:
-            raise ReachError.of(closed(self._node.full))
+            error = closed(self._node.full)
+            error.already_started = options.request_id is not None  # it may be the repeat of a batch that runs
+            raise ReachError.of(error)
         concurrency = options.concurrency or (READS_AT_ONCE if tool.effect == "read" else WRITES_AT_ONCE)
         trace_id = new_trace_id(identity.agent_id)
-        spec = BatchSpec(tool.name, concurrency, trace_id, identity.key_id, identity.tags, options.on_behalf_of)
+        spec = BatchSpec(
+            tool.name, concurrency, trace_id, identity.key_id, identity.tags, options.on_behalf_of, options.request_id
+        )
         batch_id = f"batch_{os.urandom(12).hex()}"
         batch = Batch(batch_id, identity.agent_id, folder_of(identity.agent_id, batch_id), as_text(spec), "", 0, 0, 0)
         if options.request_id:
             batch.request = digest(canonical((identity.agent_id, options.request_id)))
-        await self._node.soon(self._node.blobs.keep(batch.folder, UPLOAD_KEPT_MS))
-        await self._node.blobs.write(batch.input_path, self._measured(batch, spec, items))
+        await self._upload(batch, self._measured(batch, spec, items))
         batch.deadline = self._node.now() + (options.timeout_ms or self._settings.max_deadline)
         audit = self._audit(identity, batch, f"start with {batch.total} items")
-        return _view(await self._found(self._store.create(batch, self._settings.max_open_batches, audit)))
+        answer = await self._opening(self._store.create(batch, self._settings.max_open_batches, audit))
+        if not (answer.batch and answer.batch.id == batch.id):
+            self._node.blobs.discard(batch.folder)
+        return _view(self._found(answer))
 
     async def get(self, identity: Identity, batch_id: str, wait: float = 0) -> BatchView:
         loop = asyncio.get_running_loop()
@@ -73,7 +79,7 @@ class Batches:
 
     async def cancel(self, identity: Identity, batch_id: str) -> BatchView:
         batch = await self._fetch(identity, batch_id)
-        await self._found(self._store.cancel(batch_id, batch.agent, self._audit(identity, batch, "cancel")))
+        await self._node.soon(self._store.cancel(batch_id, batch.agent, self._audit(identity, batch, "cancel")))
         return await self.get(identity, batch_id, wait=2)
 
     async def retry(self, identity: Identity, batch_id: str) -> BatchView:
@@ -81,9 +87,8 @@ class Batches:
         spec = batch.read_spec()
         spec.key_id = identity.key_id  # the first key may have been rotated out since
         deadline, audit = self._node.now() + self._settings.max_deadline, self._audit(identity, batch, "retry")
-        return _view(
-            await self._found(self._store.retry(batch, spec, deadline, self._settings.max_open_batches, audit))
-        )
+        answer = await self._opening(self._store.retry(batch, spec, deadline, self._settings.max_open_batches, audit))
+        return _view(self._found(answer))
 
     async def items(self, identity: Identity, batch_id: str, offset: int) -> AsyncIterator[bytes]:
         """JSON Lines, in input order. Whether the batch exists is known before the first chunk is asked for."""
@@ -101,6 +106,24 @@ class Batches:
                 yield bytes(chunk)
                 chunk.clear()
         yield bytes(chunk)
+
+    async def _upload(self, batch: Batch, content: AsyncIterator[bytes]) -> None:
+        blobs = self._node.blobs
+        try:
+            await self._node.soon(blobs.keep(batch.folder, UPLOAD_KEPT_MS))
+            await blobs.write(batch.input_path, content)
+        except ReachError as error:
+            blobs.discard(batch.folder)
+            error.already_started = error.code == "unavailable" and batch.request is not None  # it may be a repeat
+            raise
+
+    async def _opening(self, asked: asyncio.Future[BatchAnswer]) -> BatchAnswer:
+        """An operation that Redis did not answer in time may still take effect."""
+        try:
+            return await self._node.soon(asked)
+        except ReachError:
+            message = "Redis did not answer, so the batch may start when it is back; ask again with the same id"
+            raise ReachError("unavailable", message, already_started=True, retry_after_ms=1000) from None
 
     async def _measured(self, batch: Batch, spec: BatchSpec, items: AsyncIterator[list[bytes]]) -> AsyncIterator[bytes]:
         """Pass the items on, filling in the batch's total and fingerprint."""
@@ -124,10 +147,9 @@ class Batches:
         return self._broker.trail.record("batch", identity, detail=detail, **about)
 
     async def _fetch(self, identity: Identity, batch_id: str) -> Batch:
-        return await self._found(self._store.get(batch_id, owner_filter(identity)))
+        return self._found(await self._node.soon(self._store.get(batch_id, owner_filter(identity))))
 
-    async def _found(self, asked: asyncio.Future[BatchAnswer]) -> Batch:
-        answer = await self._node.soon(asked)
+    def _found(self, answer: BatchAnswer) -> Batch:
         if answer.batch:
             return answer.batch
         most = self._settings.max_open_batches
@@ -151,5 +173,6 @@ def _view(batch: Batch) -> BatchView:
         unknown=counts.get("unknown", 0),
         cancelled=counts.get("cancelled", 0),
         paused=batch.paused,
+        request_id=spec.request_id,
         trace_id=spec.trace_id,
     )

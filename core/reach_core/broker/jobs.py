@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
@@ -14,6 +15,7 @@ from agent_reach.wire import ABSENT, Note
 from reach_core.broker.ledger import Ledger
 from reach_core.broker.node import Node
 from reach_core.broker.tools import Tools
+from reach_core.broker.views import absolute
 from reach_core.model.adapter import Attempt, Done, Failed, Invocation, Pending, details_of
 from reach_core.model.audit import AuditRecord
 from reach_core.model.call import Call, Outcome, cut_short, failed, succeeded
@@ -22,6 +24,7 @@ from reach_core.model.definitions import Tool
 from reach_core.model.durations import parse_duration
 from reach_core.model.keys import hash_key
 from reach_core.store.messages import Message
+from reach_core.store.script import MAX_NOTES
 
 REPORTS_PATH = "/v1/reports/"
 BAD_POLLS_BORNE = 3
@@ -35,6 +38,16 @@ class Report(Struct, omit_defaults=True):
     result: Raw = ABSENT
     error: Raw = ABSENT
 
+    # Many serialisers write every field, with null for those not set.
+    @property
+    def has_error(self) -> bool:
+        return bool(self.error) and bytes(self.error) != b"null"
+
+    @property
+    def has_result(self) -> bool:
+        under_way = self.progress is not None and self.progress < 1
+        return bool(self.result) and not (under_way and bytes(self.result) == b"null")
+
 
 class _Job(Struct):
     endpoint: str
@@ -47,6 +60,7 @@ class Jobs:
         self._node = node
         self._ledger = ledger
         self._tools = tools
+        self._born = time.monotonic()
 
     def new_report_url(self, call: Call) -> tuple[str, str]:
         """The URL, which is good for this call alone, and the hash of its secret, which is all that is stored."""
@@ -63,10 +77,14 @@ class Jobs:
     async def tend(self, due: Message) -> None:
         """A parked call's timer has run out: end the call if its time has too, else poll it and park it again."""
         call, job = due.read_call(), msgspec.json.decode(due.job or "", type=_Job)
+        if call.registry_version > self._node.registry.current.version:
+            await self._node.registry.sync()
         tool = self._node.registry.current.tools.get(call.tool_name)
         attempt = await self._poll(call, tool, job) if tool and job.location else None
         now = self._node.now()
-        heard = now if isinstance(attempt, Pending) else due.heard
+        # While the broker was down no report could arrive, so silence counts from this process's start at the earliest.
+        started = now - int((time.monotonic() - self._born) * 1000)
+        heard = now if isinstance(attempt, Pending) else max(due.heard, started)
         outcome = _verdict(call, job, attempt)
         if outcome is None:
             if tool is None:
@@ -76,7 +94,7 @@ class Jobs:
             elif tool.heartbeat_timeout and now >= heard + parse_duration(tool.heartbeat_timeout):
                 reason = f"{tool.name} was silent about the job for its heartbeat_timeout of {tool.heartbeat_timeout}"
             else:
-                await self._park(call, tool, due.token, job, heard, attempt if isinstance(attempt, Pending) else None)
+                await self._park(call, tool, due.token, job, heard, attempt)
                 return
             if await self._ledger.end(call, due.token, cut_short(call, "timeout", reason, True)):
                 await self._cancel_at_tool(call, job)
@@ -99,18 +117,16 @@ class Jobs:
         call = record.read_call()
         mask = self._credential(call).mask
         outcome = None
-        if report.error and bytes(report.error) != b"null":
+        if report.has_error:
             details = {"error": details_of(mask(bytes(report.error)), "application/json")}
             outcome = failed(ErrorInfo("tool_failed", f"{call.tool_name} reported a failure", True, details=details))
-        elif report.result:
-            outcome = succeeded(await self._tools.results.collect(call, mask(bytes(report.result)), "application/json"))
+        elif report.has_result:
+            outcome = await self._success(call, record, mask(bytes(report.result)), "application/json")
         await self._take_report(call, record, outcome, report.progress)
 
     async def report_stream(self, record: Message, chunks: AsyncIterator[bytes], content_type: str) -> None:
-        call, outcome = record.read_call(), None
-        if record.phase:
-            masked = self._credential(call).mask_stream(chunks)
-            outcome = succeeded(await self._tools.results.collect(call, masked, content_type))
+        call = record.read_call()
+        outcome = await self._success(call, record, self._credential(call).mask_stream(chunks), content_type)
         await self._take_report(call, record, outcome, None)
 
     async def note_late_outcome(self, call: Call, outcome: Outcome) -> None:
@@ -118,11 +134,19 @@ class Jobs:
         if outcome.state == "unknown":
             return
         text = f"answered late: {outcome.error.message if outcome.error else 'it succeeded'}"
-        result = Raw(msgspec.json.encode({"result_ref": outcome.result_ref})) if outcome.result_ref else outcome.result
+        ref = absolute(self._node.settings.base_url, outcome.result_ref)
+        result = Raw(msgspec.json.encode({"result_ref": ref})) if ref else outcome.result
         now = self._node.now()
         audit = AuditRecord(f"{call.call_id}.late", now, "note", outcome.code, call.agent_id, detail="answered late")
         audit.call_id, audit.tool_name, audit.trace_id = call.call_id, call.tool_name, call.trace_id
         await self._ledger.store.add_note(call.call_id, Note(now, f"tool {call.tool_name}", text, result), audit)
+
+    async def _success(
+        self, call: Call, record: Message, result: bytes | AsyncIterator[bytes], content_type: str
+    ) -> Outcome:
+        """The result is stored only where it can become the outcome or a note."""
+        wanted = record.phase or (record.state == "unknown" and len(record.notes or ()) < MAX_NOTES)
+        return succeeded(await self._tools.results.collect(call, result, content_type) if wanted else b"null")
 
     async def _take_report(self, call: Call, record: Message, outcome: Outcome | None, progress: float | None) -> None:
         store, soon = self._ledger.store, self._node.soon
@@ -143,15 +167,15 @@ class Jobs:
         tool = self._node.registry.current.tools.get(call.tool_name)
         return self._tools.credentials.get(tool.auth) if tool else NO_CREDENTIAL
 
-    async def _park(self, call: Call, tool: Tool, token: str, job: _Job, heard: int, pending: Pending | None) -> bool:
+    async def _park(self, call: Call, tool: Tool, token: str, job: _Job, heard: int, attempt: Attempt | None) -> bool:
         now = self._node.now()
+        pending = attempt if isinstance(attempt, Pending) else None
         wakes = [call.deadline]
         if tool.heartbeat_timeout:
             wakes.append(heard + parse_duration(tool.heartbeat_timeout))
         if job.location:
-            wakes.append(
-                now + max(SHORTEST_POLL_MS, (pending and pending.poll_after_ms) or parse_duration(tool.poll_interval))
-            )
+            asked = attempt.error.retry_after_ms if isinstance(attempt, Failed) else pending and pending.poll_after_ms
+            wakes.append(now + max(SHORTEST_POLL_MS, asked or parse_duration(tool.poll_interval)))
         progress = pending.progress if pending else None
         return await self._ledger.store.park(
             call.call_id, token, job, max(1, min(wakes) - now), bool(pending), progress

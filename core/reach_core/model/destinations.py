@@ -10,7 +10,9 @@ from reach_core.model.patterns import matcher
 
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
-_PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")
+# Internal although `is_global` may say otherwise: protocol assignments, and Azure's host services.
+_ALSO_INTERNAL = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+_LOOPBACK = ("127.0.0.1", "::1")
 ADVICE = "use a public address, or have the operator add the host to callback_hosts (REACH_CALLBACK_HOSTS)"
 
 
@@ -46,8 +48,9 @@ class Destinations:
             raise ReachError("bad_request", "callback_url must hold no password; verify the signature instead")
         last_label = host.rstrip(".").rpartition(".")[2]
         is_address = ":" in host or last_label[:1].isdigit()
-        internal = not self.allows_address(host) if is_address else last_label == "localhost" and not self._networks
-        if internal and not self.lists(host, port):
+        addresses = (host,) if is_address else _LOOPBACK if last_label == "localhost" else ()
+        internal = addresses and not any(map(self.allows_address, addresses))
+        if internal and not self.lists(host, port or (443 if parts.scheme == "https" else 80)):
             raise ReachError("forbidden", f"callback_url points at {host}, which is not public; {ADVICE}")
 
 
@@ -61,5 +64,5 @@ def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
 
 
 def _is_public(address: IPv4Address | IPv6Address) -> bool:
-    in_range = address in _GLOBAL_UNICAST if address.version == 6 else address not in _PROTOCOL_ASSIGNMENTS
+    in_range = address in _GLOBAL_UNICAST if address.version == 6 else all(address not in n for n in _ALSO_INTERNAL)
     return in_range and address.is_global and not address.is_multicast

@@ -21,6 +21,7 @@ class BatchSpec(Struct):
     key_id: str
     tags: list[str] | None
     on_behalf_of: str | None
+    request_id: str | None = None
 
 
 class Batch(Struct, omit_defaults=True):
@@ -62,6 +63,7 @@ class Checkpoint(Struct, omit_defaults=True):
     cursor: int | None = None
     saved: str | None = None
     forget: list[str] | None = None
+    any_failed: bool = False
     state: str | None = None
     audit: str | None = None
 

@@ -41,6 +41,10 @@ class Blobs:
         """Call this before writing to a folder, so that no crash leaves a blob that never expires."""
         await self._script.ask("keep_folder", bool, folder=folder, keep=at_least_ms)
 
+    def discard(self, folder: str) -> None:
+        """Have a folder that nothing refers to expire now."""
+        self._script.tell("discard_folder", folder=folder)
+
     async def is_kept(self, folder: str) -> bool:
         return await self._script.ask("folder_is_kept", bool, folder=folder)
 

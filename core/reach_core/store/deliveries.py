@@ -20,6 +20,11 @@ class DeadCallback(Struct):
     reason: str
 
 
+class Redriven(Struct):
+    count: int
+    before: int
+
+
 class DeliveryStore:
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -49,9 +54,9 @@ class DeliveryStore:
         return self._script.ask("dead_letters", list[DeadCallback], agent=agent_id, count=count)
 
     def redrive(
-        self, agent_id: str | None, call_id: str | None, before: int, count: int, audit: AuditRecord
-    ) -> asyncio.Future[int]:
-        """Only those that died `before` a time, so that one which dies again at once is not taken twice."""
+        self, agent_id: str | None, call_id: str | None, before: int | None, count: int, audit: AuditRecord
+    ) -> asyncio.Future[Redriven]:
+        """Pass one page's `before` to the next, so that a callback which dies again at once is not taken twice."""
         return self._script.ask(
-            "redrive", int, agent=agent_id, id=call_id, before=before, count=count, audit=as_text(audit)
+            "redrive", Redriven, agent=agent_id, id=call_id, before=before, count=count, audit=as_text(audit)
         )

@@ -67,14 +67,17 @@ async def _listed(request: BatchRequest) -> AsyncIterator[list[bytes]]:
 
 
 async def _streamed(ask: Ask) -> AsyncIterator[list[bytes]]:
-    limit, rest = ask.edge.settings.max_envelope_bytes, b""
+    limit, unread = ask.edge.settings.max_envelope_bytes, bytearray()
     async for chunk in ask.chunks():
-        *lines, rest = (rest + chunk).split(b"\n")
-        if len(rest) > limit:
+        complete, newline, rest = chunk.rpartition(b"\n")
+        if newline:  # a long line that trickles in is not searched again for each piece
+            yield _items_in(bytes(unread) + complete)
+            unread.clear()
+        unread += rest
+        if len(unread) > limit:
             raise too_large("an item", limit)
-        yield _items_in(lines)
-    yield _items_in([rest])
+    yield _items_in(bytes(unread))
 
 
-def _items_in(lines: list[bytes]) -> list[bytes]:
-    return [item for line in lines if (item := line.removeprefix(codecs.BOM_UTF8).strip())]
+def _items_in(text: bytes) -> list[bytes]:
+    return [item for line in text.split(b"\n") if (item := line.removeprefix(codecs.BOM_UTF8).strip())]

@@ -53,10 +53,11 @@ async def redrive(ask: Ask) -> Any:
     edge, call_id = ask.edge, ask.body.call_id
     agent_id = owner_filter(ask.identity) or ask.body.agent_id
     detail = f"redrive callbacks of {call_id or agent_id or 'all agents'}"
-    audit, began, total = edge.broker.trail.record("admin", ask.identity, detail=detail), edge.node.now(), 0
-    while count := await edge.node.soon(edge.deliveries.redrive(agent_id, call_id, began, REDRIVES_AT_A_TIME, audit)):
-        total += count
-        if call_id:
+    audit, before, total = edge.broker.trail.record("admin", ask.identity, detail=detail), None, 0
+    while True:
+        page = await edge.node.soon(edge.deliveries.redrive(agent_id, call_id, before, REDRIVES_AT_A_TIME, audit))
+        before, total = page.before, total + page.count
+        if call_id or not page.count:
             break
     if call_id and not total:
         raise ReachError("not_found", f"{call_id} has no dead callback; `reach dlq ls` lists those that do")

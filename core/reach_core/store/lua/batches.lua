@@ -84,11 +84,15 @@ end
 function op.batch_save(a)
   local batch = load(batch_key(a.id))
   if not batch or batch.token ~= a.token then return {refusal = 'superseded'} end
+  if not (a.part or a.state) and batch.counts == a.counts and batch.paused == a.paused then return {batch = batch} end
   batch.counts, batch.paused = a.counts, a.paused
   if a.part then
     write('RPUSH', parts_key(batch, batch.round), a.part)
     batch.cursor, batch.saved = a.cursor, a.saved
-    for _, id in ipairs(a.forget) do drop(call_key(id)) end
+    for _, id in ipairs(a.forget) do
+      drop(call_key(id))
+      if a.any_failed then write('ZREM', 'ended:failed', id) end
+    end
   end
   if not a.state then
     save(batch_key(a.id), batch)

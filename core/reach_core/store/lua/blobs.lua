@@ -4,6 +4,10 @@ function op.keep_folder(a)
   write('ZADD', 'blobs', 'GT', now + a.keep, a.folder)
 end
 
+function op.discard_folder(a)
+  write('ZADD', 'blobs', now, a.folder)
+end
+
 function op.folder_is_kept(a)
   return tonumber(read('ZSCORE', 'blobs', a.folder) or 0) > now
 end

@@ -82,6 +82,7 @@ end
 
 function op.redrive(a)
   local count = 0
+  a.before = a.before or now
   local function redrive(agent, id)
     local call = load(call_key(id))
     if inbox_remove('dead', agent, id) and call then
@@ -97,5 +98,5 @@ function op.redrive(a)
     if (a.agent or owner) == owner then redrive(owner, a.id) end
   end
   if count > 0 then emit('audit', a.audit) end
-  return count
+  return {count = count, before = a.before}
 end
