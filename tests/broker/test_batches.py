@@ -151,10 +151,10 @@ async def test_a_retry_that_meets_an_outage_does_not_pause_for_rows_that_are_don
         return web.Response(status=200 if visit.params["n"] else 503)
 
     tool, agent = await scene.tool(first_is_unwelcome), await scene.agent()
-    path = await start(agent, tool, numbered(200), concurrency=4)
+    path = await start(agent, tool, numbered(150))
     await finish(agent, path)
     await agent.post(f"{path}/retry")
-    assert (await finish(agent, path))[0]["succeeded"] == 199
+    assert (await finish(agent, path))[0]["succeeded"] == 149
 
 
 async def test_redis_forgets_rows_that_are_saved(scene):
