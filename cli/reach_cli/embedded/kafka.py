@@ -29,6 +29,7 @@ JVM_OPTIONS = [
     "-Xms256m",
     "-Xmx512m",
     "-XX:+UseSerialGC",  # no collector threads to compete for the few cores
+    "-XX:TieredStopAtLevel=1",  # the optimising compiler would take most of a core for minutes
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",  # or each kill leaves a file in the temporary folder
     "-XX:+UnlockDiagnosticVMOptions",

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable
 from functools import partial
 
-from confluent_kafka import KafkaException
 from msgspec.structs import asdict
 
 from agent_reach.errors import ErrorInfo, ReachError
@@ -91,10 +90,7 @@ class Forwarder:
         return "calls", key, value
 
     def _send_waiting_read(self, call: Call, key: str) -> None:
-        try:
-            self.producer.send(self._record(call, key), partial(self._on_delivery, call))
-        except (BufferError, KafkaException) as error:
-            self._give_up_on(call, _not_queued(error, may_be_queued=False))
+        self.producer.send(self._record(call, key), partial(self._on_delivery, call))
 
     def _on_delivery(self, call: Call, error: object, _: object) -> None:
         if error:

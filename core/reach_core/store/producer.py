@@ -8,11 +8,12 @@ from confluent_kafka import KafkaError, KafkaException
 
 from reach_core.logs import log
 from reach_core.settings import Settings
-from reach_core.store.kafka import MAX_RECORD_BYTES, client_config, topic_name
+from reach_core.store.kafka import MAX_RECORD_BYTES, TOPICS, client_config, topic_name
 
 Record = tuple[str, str | None, bytes]
 """A topic without its prefix, a key and a value."""
-OnDelivery = Callable[[KafkaError | None, object], None]
+OnDelivery = Callable[[object, object], None]
+"""Gets an error, or None."""
 DELIVERY_TIMEOUT_MS = 10_000
 IDLE_POLL = 0.1
 
@@ -26,7 +27,8 @@ class Producer:
 
     def __init__(self, settings: Settings, linger_ms: int) -> None:
         self.reachable = True
-        self._settings = settings
+        self._topics = {topic: topic_name(settings, topic) for topic in TOPICS}
+        self._this_turn: list[tuple[Record, OnDelivery]] = []
         self._config = client_config(settings) | {
             "partitioner": "murmur2_random",
             "enable.idempotence": True,
@@ -45,9 +47,12 @@ class Producer:
         self._timer = self._loop.call_later(IDLE_POLL, self._poll)
 
     def send(self, record: Record, on_delivery: OnDelivery) -> None:
-        """Queue a record whose report is in no hurry. Raises `BufferError` or `KafkaException` if it is not queued."""
-        topic, key, value = record
-        self._producer.produce(topic_name(self._settings, topic), value, key, on_delivery=on_delivery)
+        """Queue a record whose report is in no hurry."""
+        # A turn of the loop's records go to the library together. One by one, each would become a request of its
+        # own, which costs Kafka a disk sync; lingering instead would delay a lone call.
+        if not self._this_turn:
+            self._loop.call_soon(self._produce)
+        self._this_turn.append((record, on_delivery))
 
     def send_all(self, records: Iterable[Record]) -> asyncio.Future[None]:
         """Queue records now. The future says when Kafka has them all, or fails with `ProduceFailed`."""
@@ -68,14 +73,10 @@ class Producer:
         if self._awaited == 1:
             self._timer.cancel()
             self._timer = self._loop.call_later(self._quick_poll, self._poll)
-        try:
-            for record in records:
-                self.send(record, count)
-                outstanding += 1
-        except (BufferError, KafkaException) as error:
-            count(error)
-        else:
-            count(None)
+        for record in records:
+            self.send(record, count)
+            outstanding += 1
+        count(None)
         return done
 
     async def close(self) -> None:
@@ -84,6 +85,14 @@ class Producer:
         self._timer.cancel()
         self._producer.purge()
         self._producer.poll(0)
+
+    def _produce(self) -> None:
+        records, self._this_turn = self._this_turn, []
+        for (topic, key, value), on_delivery in records:
+            try:
+                self._producer.produce(self._topics[topic], value, key, on_delivery=on_delivery)
+            except (BufferError, KafkaException) as error:
+                on_delivery(error, None)
 
     def _poll(self) -> None:
         try:
@@ -121,7 +130,7 @@ class Producer:
 
     def _answers(self) -> bool:
         try:
-            self._producer.list_topics(topic_name(self._settings, "calls"), timeout=1)
+            self._producer.list_topics(self._topics["calls"], timeout=1)
         except KafkaException:
             return False
         return True
