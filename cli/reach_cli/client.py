@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sys
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
+import msgspec
 from cyclopts import Parameter
 
 from agent_reach.api import Api
@@ -45,3 +47,11 @@ def request(method: str, path: str, answer: type[T], *, act_as: str | None = Non
 
 def segment(name: str) -> str:
     return quote(name, safe="")
+
+
+def read_json_argument(text: str) -> msgspec.Raw:
+    """JSON from the command line, or from standard input for `-`."""
+    try:
+        return msgspec.json.decode(sys.stdin.buffer.read() if text == "-" else text, type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        raise CommandError(f"""the argument must be JSON, such as '{{"city": "Oslo"}}': {error}""") from None

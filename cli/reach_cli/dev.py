@@ -55,5 +55,5 @@ async def all_roles(settings: Settings, listener: socket.socket, local: LocalBro
         if key_id_of(local.operator_key) not in keys and all(key.role != "operator" for key in keys.values()):
             await roles.edge.admin.issue_key(None, "operator", "local", local.operator_key)
         assert roles.streams
-        await asyncio.wait([asyncio.ensure_future(roles.streams.consumer.assigned.wait())], timeout=8)
+        await asyncio.wait([asyncio.ensure_future(roles.streams.assigned())], timeout=8)
         yield roles

@@ -23,7 +23,9 @@ COMMANDS = {
     "call": ("call:call", "Call a tool."),
     "calls": ("calls:app", "List, show, cancel and annotate calls."),
     "batch": ("batch:app", "Run a tool over the rows of a file."),
-    "dlq": ("dlq:app", "List and redrive callbacks that were never delivered."),
+    "event": ("event:app", "Publish events, and watch them."),
+    "subscription": ("subscription:app", "List, replay and remove subscriptions."),
+    "dlq": ("dlq:app", "List and redrive callbacks and events that were never delivered."),
     "doctor": ("doctor:doctor", "Check the broker and what it stands on."),
     "bench": ("bench:bench", "Measure throughput and latency on this machine."),
 }

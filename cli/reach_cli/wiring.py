@@ -12,11 +12,13 @@ from typing import Any
 
 import uvloop
 
+from reach_adapters.agent import AgentAdapter
 from reach_adapters.http import HttpAdapter
 from reach_adapters.webhook import WebhookSender
 from reach_cli.errors import CommandError
 from reach_core.broker.broker import Broker
 from reach_core.broker.node import NewerFormat, Node
+from reach_core.broker.providers import Providers
 from reach_core.logs import log
 from reach_core.model.destinations import Destinations
 from reach_core.settings import Settings
@@ -46,7 +48,9 @@ async def running(
     """Start the roles, and on the way out drain them. Cancelling the drain stops the process at once."""
     async with AsyncExitStack() as stack:
         try:
-            broker = Broker(Node(settings, roles), {"http": HttpAdapter()})
+            node = Node(settings, roles)
+            providers = Providers(node)
+            broker = Broker(node, providers, {"http": HttpAdapter(), "agent": AgentAdapter(node, providers)})
             stack.push_async_callback(broker.stop)
             edge = Edge(broker)
             server = Server(edge, listener, takes_calls="edge" in roles) if listener else None

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from reach_core.model.durations import Duration, parse_duration
+from agent_reach.durations import parse_duration
+from reach_core.model.durations import Duration
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 CALLBACK_DELAYS = "5s,30s,5m,30m,2h,5h,10h,14h,20h,24h"
@@ -32,7 +33,8 @@ class Settings(BaseSettings):
     blob_url: str | None = Field(None, description="`file:///folder` or `s3://bucket/prefix`, the same on every node")
     credentials_dir: Path | None = Field(None, description="Folder of mounted credentials, one file per id")
     signing_secret: Annotated[SecretStr, Field(min_length=32)] | None = Field(
-        None, description="32 or more random characters, the same on every node; callback secrets derive from it"
+        None,
+        description="32 or more random characters, the same on every node; callbacks and grants are signed with it",
     )
     callback_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(
         [], description="Hosts, patterns or networks that callbacks may reach although they are not public"
@@ -71,6 +73,9 @@ class Settings(BaseSettings):
     max_node_bytes: PositiveInt = Field(GIB, description="Their parameters")
     max_running_calls: PositiveInt = Field(4096, description="Calls that one process has in flight to one tool")
     max_outbox_entries: PositiveInt = Field(5_000_000, description="Audit records waiting for Kafka")
+    max_event_bytes: PositiveInt = Field(256 * KIB, le=MIB, description="An event")
+    max_hops: PositiveInt = Field(16, description="Links in a chain of events and calls")
+    max_subscriptions: PositiveInt = Field(10_000, description="Subscriptions that one agent may make")
     max_tools: PositiveInt = Field(10_000, description="Tools in the registry")
     max_schema_bytes: PositiveInt = Field(MIB, description="A `params_schema`")
 

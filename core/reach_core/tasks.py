@@ -26,7 +26,7 @@ class Tasks:
         """Run `step` until stopped, resting for as many seconds as it returns. A failure is logged, not fatal."""
         self.spawn(_repeat(step))
 
-    async def finish(self, timeout: float) -> None:
+    async def finish(self, timeout: float | None) -> None:
         """Give the work time to end by itself, then cancel what is left."""
         if self._running:
             await asyncio.wait(self._running, timeout=timeout)

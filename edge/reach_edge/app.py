@@ -14,12 +14,14 @@ from agent_reach.wire import CallView
 from reach_core.logs import log
 from reach_edge.edge import Edge
 from reach_edge.openapi import describe
-from reach_edge.routes import admin, batches, calls, dead_letters, envelopes, operations, reports
+from reach_edge.routes import admin, batches, calls, dead_letters, discovery, envelopes, events, operations, reports
 from reach_edge.routing import Ask, Route, Routes, error_response, json_response
 from reach_edge.sockets import Sockets
 
 ROUTES = Routes(
-    route for module in (calls, envelopes, batches, reports, dead_letters, admin, operations) for route in module.routes
+    route
+    for module in (calls, envelopes, events, discovery, batches, reports, dead_letters, admin, operations)
+    for route in module.routes
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from agent_reach.wire import CallView
-from reach_core.model.definitions import Manifest
+from reach_core.model.changes import Manifest
 from reach_edge.routing import Route
 
 REFERENCE = "#/components/schemas/{name}"

@@ -1,10 +1,11 @@
 """An exchange of envelopes with one agent, the same over a socket and over one HTTP request."""
 
+import asyncio
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -20,10 +21,18 @@ from agent_reach.wire import (
     Reply,
     new_trace_id,
 )
+from agent_reach.wire_events import Acks, Deliveries, Listen, Publications
+from agent_reach.wire_providers import ProviderReply
 from reach_core.broker.tickets import Ticket
+from reach_core.model.capabilities import Capability
+from reach_core.model.changes import parse
+from reach_core.model.grants import grant_key
+from reach_core.model.own_changes import plan_provide
 from reach_core.model.policy import Identity, narrow, standing
 from reach_edge.decoding import decode, too_large
 from reach_edge.edge import Edge
+from reach_edge.listening import Listening
+from reach_edge.serving import Provider
 
 IDS_REMEMBERED = 1024
 HEARTBEAT_SECONDS = 20
@@ -36,7 +45,7 @@ Send = Callable[[Envelope, Reply], None]
 
 
 class Session:
-    """Every envelope that is not a repeat gets an answer, and a bad one harms no other."""
+    """Every request that is not a repeat gets an answer, and a bad one harms no other."""
 
     def __init__(self, edge: Edge, identity: Identity, send: Send, push: Literal["asker", "any"]) -> None:
         self.identity = identity
@@ -48,14 +57,19 @@ class Session:
         self._recent_ids: set[str] = set()
         self._older_ids: set[str] = set()
         self._closed = False
+        self._provider = Provider(self._push_invocation)
+        self._listening = Listening(edge, self._push_events, self._push_failure)
 
     @property
     def owes_an_answer(self) -> bool:
-        return any(ticket is None or ticket.on_first_answer for ticket in self._tickets.values())
+        waiting = (ticket is None or ticket.on_first_answer for ticket in self._tickets.values())
+        return bool(self._provider.open) or any(waiting)
 
     def close(self) -> None:
         """Calls go on; a waiting one keeps its ticket, which still has to withdraw it if it never starts."""
         self._closed = True
+        self._listening.close()
+        self._edge.serving.leave(self._provider)
         for ticket in self._tickets.values():
             if ticket:
                 ticket.follows = False
@@ -99,15 +113,28 @@ class Session:
             case "tool.call":
                 self._call(envelope)
             case "heartbeat":
-                self._reply("heartbeat", envelope.message_id, envelope.trace_id, Reply(data=msgspec.Raw(b"{}")))
+                self._reply("heartbeat", envelope.message_id, envelope.trace_id, _as_data({}))
             case "register":
                 self._register(envelope)
             case "tool.watch":
                 reference = decode(envelope.payload, CallReference, "the payload", self._depth)
                 self._tickets[envelope.message_id] = None
                 self._edge.node.tasks.spawn(self._watch(envelope.message_id, reference.call_id))
+            case "event.publish":
+                events = decode(envelope.payload, Publications, "the payload", self._depth).events
+                self._answer_later(envelope, "event.accepted", self._edge.publisher.publish(self.identity, events))
+            case "event.subscribe" if self._push == "asker":
+                listen = decode(envelope.payload, Listen, "the payload", self._depth)
+                self._answer_later(envelope, "event.subscribe", self._listening.start(self.identity, listen))
+            case "event.ack" if self._push == "asker":
+                self._listening.settle(decode(envelope.payload, Acks, "the payload", self._depth))
+            case "tool.response" | "tool.error" | "tool.progress" if envelope.in_reply_to and self._push == "asker":
+                reply = decode(envelope.payload, ProviderReply, "the payload", self._depth)
+                if envelope.type == "tool.error" and not reply.error:
+                    raise ReachError("bad_request", "tool.error needs payload.error")
+                self._edge.serving.answer(self._provider, envelope.in_reply_to, reply, envelope.type != "tool.progress")
             case _:
-                known = "register, heartbeat, tool.call or tool.watch"
+                known = "register, heartbeat, tool.call, tool.watch or event.publish; the rest need a socket"
                 raise ReachError("bad_request", f"an agent cannot send type {envelope.type!r}; use {known}")
 
     def _call(self, envelope: Envelope) -> None:
@@ -139,14 +166,58 @@ class Session:
             ticket.close()
 
     def _register(self, envelope: Envelope) -> None:
-        tags = decode(envelope.payload, Registration, "the payload", self._depth).tags
+        asked = decode(envelope.payload, Registration, "the payload", self._depth)
+        offers = None if asked.capabilities is None else [parse(Capability, each) for each in asked.capabilities]
+        if offers and self._push != "asker":
+            raise ReachError("bad_request", "capabilities are served over a WebSocket")
         registry, trail = self._edge.node.registry.current, self._edge.broker.trail
-        self.identity = narrow(registry, self.identity, tags)
+        self.identity = narrow(registry, self.identity, asked.tags)
         in_force = standing(registry, self.identity).tags if self.identity.tags is None else self.identity.tags
-        trace_id = envelope.trace_id or new_trace_id(self.identity.agent_id)
-        trail.keep(trail.record("register", self.identity, trace_id=trace_id, detail=f"tags: {', '.join(in_force)}"))
+        envelope.trace_id = envelope.trace_id or new_trace_id(self.identity.agent_id)
+        detail = f"tags: {', '.join(in_force)}"
+        trail.keep(trail.record("register", self.identity, trace_id=envelope.trace_id, detail=detail))
         data = {"agent_id": self.identity.agent_id, "tags": in_force, "heartbeat_interval": HEARTBEAT_SECONDS}
-        self._reply("register", envelope.message_id, trace_id, Reply(data=msgspec.Raw(_encode(data))))
+        if offers is None:
+            self._reply("register", envelope.message_id, envelope.trace_id, _as_data(data))
+        else:
+            self._answer_later(envelope, "register", self._provide(offers, data))
+
+    async def _provide(self, offers: list[Capability], data: dict[str, Any]) -> dict[str, Any]:
+        edge, identity, settings = self._edge, self.identity, self._edge.settings
+        data |= {"grant_key": grant_key(settings.signing_secret), "capabilities": [offer.name for offer in offers]}
+        limits = (settings.max_tools, settings.max_schema_bytes)
+        await edge.admin.change(identity, lambda now: plan_provide(now, identity, offers, *limits))
+        if not self._closed:
+            await asyncio.shield(
+                edge.serving.serve(self._provider, {f"{each.name}/{identity.agent_id}" for each in offers})
+            )
+        return data
+
+    def _answer_later(self, envelope: Envelope, type: str, work: Awaitable[object]) -> None:
+        async def answer() -> None:
+            try:
+                reply = _as_data(await work)
+            except ReachError as error:
+                reply = Reply(error=error.info)
+                if not error.retry_after_ms:
+                    trail = self._edge.broker.trail
+                    trail.keep(trail.record("refusal", self.identity, outcome=error.code, detail=envelope.type))
+            self._tickets.pop(envelope.message_id, None)
+            self._reply("tool.error" if reply.error else type, envelope.message_id, envelope.trace_id, reply)
+
+        self._tickets[envelope.message_id] = None
+        self._edge.node.tasks.spawn(answer())
+
+    def _push_invocation(self, type: str, id: str, trace_id: str | None, reply: Reply) -> None:
+        invoking = type == "tool.invoke"
+        self._reply(type, None if invoking else id, trace_id, reply, message_id=id if invoking else None)
+
+    def _push_events(self, deliveries: Deliveries) -> None:
+        self._reply("event", None, None, _as_data(deliveries))
+
+    def _push_failure(self, subscription: str, error: ReachError) -> None:
+        error.details = {"subscription": subscription}
+        self._reply("event", None, None, Reply(error=error.info))
 
     def _refuse(self, data: str | bytes, envelope: Envelope | None, error: ReachError) -> str | None:
         """Name the message even when it could not be parsed, so that its sender does not wait in vain."""
@@ -163,11 +234,13 @@ class Session:
         )
         return message_id
 
-    def _reply(self, type: str, in_reply_to: str | None, trace_id: str | None, reply: Reply) -> None:
+    def _reply(
+        self, type: str, in_reply_to: str | None, trace_id: str | None, reply: Reply, message_id: str | None = None
+    ) -> None:
         if not self._closed:
             node = self._edge.node
             envelope = Envelope(
-                message_id=f"{node.id}-{next(_reply_numbers)}",
+                message_id=message_id or f"{node.id}-{next(_reply_numbers)}",
                 type=type,
                 version=VERSION,
                 in_reply_to=in_reply_to,
@@ -177,3 +250,7 @@ class Session:
                 payload=reply,  # type: ignore[arg-type]  # encoded in one go with the envelope
             )
             self._send(envelope, reply)
+
+
+def _as_data(value: object) -> Reply:
+    return Reply(data=msgspec.Raw(_encode(value)))

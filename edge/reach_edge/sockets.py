@@ -7,10 +7,11 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from agent_reach.errors import ReachError
-from agent_reach.wire import MAX_ENVELOPE_HEADER, CallView
+from agent_reach.wire import GRANT_KEY_HEADER, MAX_ENVELOPE_HEADER, CallView
 from reach_core.broker.node import redis_is_down
 from reach_core.broker.views import view_of_record
 from reach_core.metrics import CONNECTIONS
+from reach_core.model.grants import grant_key
 from reach_core.model.policy import Identity, require_role, standing
 from reach_edge.edge import Edge
 from reach_edge.identity import identify
@@ -26,6 +27,10 @@ class Sockets:
         self._edge = edge
         self._node = edge.node
         self._by_agent: dict[str, list[AgentSocket]] = {}
+        headers = {MAX_ENVELOPE_HEADER: str(edge.settings.max_envelope_bytes)}
+        if edge.settings.signing_secret:  # a provider has it before any invocation that it must check
+            headers[GRANT_KEY_HEADER] = grant_key(edge.settings.signing_secret)
+        self._headers = Headers(headers).raw
         edge.node.registry.on_change.append(self._close_revoked)
 
     def __len__(self) -> int:
@@ -42,8 +47,7 @@ class Sockets:
             trail.keep(trail.record("refusal", identity, outcome=error.code, detail="/connect"))
             await error_response(CallView(error=error.info))(scope, receive, send)
             return
-        limit = str(self._edge.settings.max_envelope_bytes)
-        await send({"type": "websocket.accept", "headers": [(MAX_ENVELOPE_HEADER.encode(), limit.encode())]})
+        await send({"type": "websocket.accept", "headers": self._headers})
         socket = AgentSocket(self._edge, identity, receive, send)
         siblings = self._by_agent.setdefault(identity.agent_id, [])
         siblings.append(socket)

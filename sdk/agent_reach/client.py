@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from agent_reach.connection import AgentConnection, Observer
+from agent_reach.connection import AgentConnection, Handler, Observer
 from agent_reach.handles import BatchHandle, CallHandle
 from agent_reach.log import reach_logger
 from agent_reach.response import ToolResponse
 from agent_reach.wire import BatchView
+from agent_reach.wire_providers import Match
 
 T = TypeVar("T")
 ITEMS_PER_HOP = 256
@@ -179,6 +180,33 @@ class AgentReachClient:
 
     def attach_batch(self, batch_id: str) -> BlockingBatchHandle:
         return BlockingBatchHandle(self._connected(), self._connection.attach_batch(batch_id))
+
+    def publish(self, type: str, *arguments: Any, **options: Any) -> str:
+        return self._connected().run(self._connection.publish(type, *arguments, **options))
+
+    def subscribe(self, *arguments: Any, **options: Any) -> str:
+        return self._connected().run(self._connection.subscribe(*arguments, **options))
+
+    def unsubscribe(self, name: str) -> None:
+        self._connected().run(self._connection.unsubscribe(name))
+
+    def on_invoke(self, handler: Handler, capability: str | None = None) -> Handler:
+        """Returns once the capability is offered, or will be on connecting."""
+
+        async def serve() -> None:
+            self._connection.on_invoke(handler, capability)
+            await self._connection.register()
+
+        if self._thread is None:
+            return self._connection.on_invoke(handler, capability)
+        self._thread.run(serve())
+        return handler
+
+    def discover(self, *arguments: Any, **options: Any) -> list[Match]:
+        return self._connected().run(self._connection.discover(*arguments, **options))
+
+    def invoke(self, target_agent_id: str | None, *arguments: Any, **options: Any) -> ToolResponse:
+        return self._connected().run(self._connection.invoke(target_agent_id, *arguments, **options))
 
     def _connected(self) -> _LoopThread:
         if not self._thread:

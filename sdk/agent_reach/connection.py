@@ -2,18 +2,26 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from decimal import Decimal
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
 from agent_reach.api import Api
-from agent_reach.errors import ReachError
+from agent_reach.capabilities import Capability
+from agent_reach.errors import ErrorInfo, ReachError
+from agent_reach.handlers import chain
 from agent_reach.handles import BatchHandle, CallHandle
 from agent_reach.http_transport import HttpTransport
 from agent_reach.log import reach_logger
+from agent_reach.provider import Provider
+from agent_reach.publisher import Publisher
 from agent_reach.response import ToolResponse, to_response
 from agent_reach.socket_transport import SocketTransport
+from agent_reach.subscriber import Event, Subscriber
+from agent_reach.subscriptions import Subscriptions, subscription_path
 from agent_reach.transport import Transport
 from agent_reach.wire import (
     DEFAULT_WAIT_MS,
@@ -26,8 +34,12 @@ from agent_reach.wire import (
     Reply,
     to_raw,
 )
+from agent_reach.wire_events import Publication
+from agent_reach.wire_providers import Match, Search
 
 Observer = TypeVar("Observer", bound=Callable[[ToolResponse], object])
+Handler = TypeVar("Handler", bound=Callable[[Any], Any])
+Price = float | Decimal | str
 DEFAULT_WAIT = DEFAULT_WAIT_MS / 1000
 UPLOAD_CHUNK_BYTES = 256 * 1024
 
@@ -36,6 +48,7 @@ class AgentConnection:
     """Calls tools as one agent. It reconnects by itself, and resends what was not answered, in order.
 
     `relay_url` is the broker's URL, or a list of edges to try in turn. `api_key` defaults to `REACH_KEY`.
+    `broker_key` pins the key that a provider checks grants with; else it is the one that the broker names.
     """
 
     def __init__(
@@ -46,13 +59,19 @@ class AgentConnection:
         *,
         transport: Literal["websocket", "http"] = "websocket",
         heartbeat_interval: float = 20,
+        capabilities: Sequence[Capability] = (),
+        broker_key: str | None = None,
     ) -> None:
         key = api_key or os.environ.get("REACH_KEY")
         if not key:
             raise ValueError(f"pass api_key or set REACH_KEY; `reach agent key {agent_id}` issues one")
         if transport not in ("websocket", "http"):
             raise ValueError(f'transport must be "websocket" or "http", not {transport!r}')
+        if capabilities and transport != "websocket":
+            raise ValueError("capabilities are served over the WebSocket transport")
         self.agent_id = agent_id
+        self._provider = Provider(agent_id, capabilities, broker_key)
+        self._only_capability: dict[str, str] = {}
         self._urls, self._key = relay_url, key
         self._transport_name = transport
         self._heartbeat_interval = heartbeat_interval
@@ -88,11 +107,22 @@ class AgentConnection:
                 if error.code != "unavailable" or not edges_left:
                     await api.close()
                     raise
+        self._publisher, self._subscriptions = Publisher(transport), Subscriptions(api, transport)
+        transport.on_push |= dict.fromkeys(("tool.invoke", "tool.cancel"), self._provider.on_push)
+        transport.on_push |= dict.fromkeys(("event", "disconnected"), self._subscriptions.on_push)
+        if self._provider.served():
+            try:
+                await self.register()
+            except BaseException:
+                await self.close()
+                raise
 
     async def close(self) -> None:
         """Calls still waiting get an `unavailable` error. Submitted ones go on in the broker."""
         if self._open:
             api, transport = self._open
+            await self._subscriptions.close()
+            await self._provider.close()
             await transport.close()
             await asyncio.gather(*self._completions)
             self._open = None
@@ -104,14 +134,14 @@ class AgentConnection:
         return observer
 
     async def register(self, tags: Sequence[str] | None = None) -> dict[str, Any]:
-        """Announce the agent and optionally narrow its tags, also for later reconnections. Raises on refusal."""
+        """Offer the capabilities that have handlers, and optionally narrow the tags. It lasts through reconnections."""
         _, transport = self._connected()
-        registration = Registration(None if tags is None else list(tags))
+        registration = Registration(transport.tags if tags is None else list(tags), self._provider.served() or None)
         reply, _ = await transport.ask("register", registration)
         if reply.error:
             raise ReachError.of(reply.error)
-        if registration.tags is not None:
-            transport.tags = registration.tags
+        transport.tags = registration.tags
+        transport.standing["register"] = "register", registration
         return msgspec.json.decode(reply.data, type=dict[str, Any])
 
     async def list_tools(self) -> list[dict[str, Any]]:
@@ -135,13 +165,15 @@ class AgentConnection:
         *,
         on_behalf_of: str | None = None,
         trace_id: str | None = None,
+        provider: str | None = None,
+        max_cost: Price | None = None,
     ) -> ToolResponse:
         """Call a tool and wait up to `timeout` seconds (60) for the outcome, which may be an error.
 
         Cancelling ends only the wait. To learn the outcome of a write, call again with the same `request_id`.
         """
         api, transport = self._connected()
-        request = _call_request(transport, tool_name, params, request_id, on_behalf_of, trace_id)
+        request = _call_request(transport, tool_name, params, request_id, on_behalf_of, trace_id, provider, max_cost)
         answer = await transport.ask("tool.call", request, DEFAULT_WAIT if timeout is None else timeout)
         return self._observed(await to_response(api, *answer))
 
@@ -155,13 +187,15 @@ class AgentConnection:
         callback_url: str | None = None,
         on_behalf_of: str | None = None,
         trace_id: str | None = None,
+        provider: str | None = None,
+        max_cost: Price | None = None,
     ) -> CallHandle:
         """Hand a call to the broker, which has `timeout` seconds (24 h) to see it through.
 
         Returns once the call is accepted, and raises `ReachError` when it is not.
         """
         api, transport = self._connected()
-        request = _call_request(transport, tool_name, params, request_id, on_behalf_of, trace_id)
+        request = _call_request(transport, tool_name, params, request_id, on_behalf_of, trace_id, provider, max_cost)
         request.mode, request.callback_url = "submit", callback_url
         request.timeout_ms = None if timeout is None else max(1, round(timeout * 1000))
         reply, trace_id = await transport.ask("tool.call", request, min(timeout or DEFAULT_WAIT, DEFAULT_WAIT))
@@ -209,6 +243,109 @@ class AgentConnection:
     def attach_batch(self, batch_id: str) -> BatchHandle:
         return BatchHandle(self._connected()[0], batch_id)
 
+    async def publish(self, type: str, data: Any = None, key: str | int | None = None, id: str | None = None) -> str:
+        """Publish an event, and return its id once it is durable. Events with one `key` are delivered in order."""
+        _, transport = self._connected()
+        return await self._publisher.publish(
+            Publication(type, to_raw(data), key, id or transport.new_id(), *chain.get())
+        )
+
+    async def subscribe(
+        self,
+        pattern: str | None = None,
+        handler: Callable[[Event], Any] | None = None,
+        *,
+        name: str | None = None,
+        concurrency: int = 16,
+        max_in_flight: int = 256,
+        **definition: Any,
+    ) -> str:
+        """Make sure that a durable subscription exists, have `handler` take its events, and return its name.
+
+        Without `pattern`, the subscription `name` must exist already. `definition` takes its other fields, such as
+        `filter` or `webhook_url`. An event is acknowledged when the handler returns, and comes again if it raises.
+        """
+        api, _ = self._connected()
+        if not (name := name or (pattern and re.sub(r"[^\w.-]", "_", pattern.replace("*", "all")))):
+            raise ValueError("give a pattern, or the name of a subscription")
+        if pattern:
+            await api.request("PUT", subscription_path(name), dict[str, Any], json={"pattern": pattern} | definition)
+        if handler:
+            await self._subscriptions.listen(Subscriber(name, handler, concurrency), max_in_flight)
+        return name
+
+    async def unsubscribe(self, name: str) -> None:
+        """Delete a subscription, for every replica. Closing the connection keeps it, and its events."""
+        api, _ = self._connected()
+        await self._subscriptions.stop(name)
+        await api.request("DELETE", subscription_path(name), dict[str, Any])
+
+    def on_invoke(self, handler: Handler, capability: str | None = None) -> Handler:
+        """Serve one capability, or all that have no handler of their own. It takes the payload and returns the output.
+
+        Set before `connect()`, it is offered by then; set later, it is offered shortly, or once `register()` returns.
+        """
+        if not self._provider.capabilities or capability not in (None, *self._provider.capabilities):
+            raise ValueError(f"pass the Capability {capability or ''} in `capabilities` first")
+        self._provider.handlers[capability] = handler
+        if self._open:
+            self._keep(self._register_later())
+        return handler
+
+    async def discover(
+        self,
+        capability_name: str | None = None,
+        max_results: int = 10,
+        *,
+        agent_id: str | None = None,
+        input_schema: dict[str, Any] | None = None,
+        query: str | None = None,
+    ) -> list[Match]:
+        """The capabilities that this agent may use, best first. `input_schema` names the fields that it can give."""
+        search = Search(agent_id, capability_name, input_schema, query, max_results)
+        return (await self._connected()[0].request("POST", "/v1/discover", dict[str, list[Match]], json=search))[
+            "matches"
+        ]
+
+    async def invoke(
+        self,
+        target_agent_id: str | None,
+        payload: Any = None,
+        timeout: float | None = None,
+        capability: str | None = None,
+        max_cost: Price | None = None,
+        **options: Any,
+    ) -> ToolResponse:
+        """`call_tool` for a capability: of one agent, or with None, of whichever provider is best.
+
+        `capability` may be left out where the agent has one. `submit(capability, payload, provider=...)` does not wait.
+        """
+        name = capability or self._only_capability.get(target_agent_id or "")
+        if name is None:
+            offered = await self.discover(agent_id=target_agent_id, max_results=2) if target_agent_id else []
+            if not offered:
+                message = f"{target_agent_id} provides nothing that {self.agent_id} may use"
+                return self._observed(ToolResponse(error=ErrorInfo("not_found", message, False)))
+            if len(offered) > 1:
+                message = f"{target_agent_id} provides several capabilities; name one with capability="
+                return self._observed(ToolResponse(error=ErrorInfo("bad_request", message, False)))
+            name = self._only_capability[target_agent_id or ""] = offered[0].capability_name
+        response = await self.call_tool(name, payload, timeout, provider=target_agent_id, max_cost=max_cost, **options)
+        if response.error:
+            self._only_capability.pop(target_agent_id or "", None)
+        return response
+
+    async def _register_later(self) -> None:
+        try:
+            await self.register()
+        except ReachError as error:
+            reach_logger.error("the capabilities are not offered: %s", error)
+
+    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._completions.add(task)
+        task.add_done_callback(self._completions.discard)
+
     def _connected(self) -> tuple[Api, Transport]:
         if not self._open:
             raise RuntimeError("not connected: call connect() first, or use the connection as a context manager")
@@ -226,9 +363,7 @@ class AgentConnection:
             handle.state = reply.state or handle.state
             handle.progress = handle.progress if reply.progress is None else reply.progress
         if ended:
-            task = asyncio.create_task(self._complete(api, reply, trace_id))
-            self._completions.add(task)
-            task.add_done_callback(self._completions.discard)
+            self._keep(self._complete(api, reply, trace_id))
 
     async def _complete(self, api: Api, reply: Reply, trace_id: str | None) -> None:
         response = self._observed(await to_response(api, reply, trace_id))
@@ -251,13 +386,19 @@ def _call_request(
     request_id: str | None,
     on_behalf_of: str | None,
     trace_id: str | None,
+    provider: str | None,
+    max_cost: Price | None,
 ) -> CallRequest:
+    inherited_trace_id, hops = chain.get()
     return CallRequest(
         tool_name,
         to_raw({} if params is None else params),
         request_id or GENERATED_ID_PREFIX + transport.new_id(),
         on_behalf_of=on_behalf_of,
-        trace_id=trace_id,
+        trace_id=trace_id or inherited_trace_id,
+        provider=provider,
+        max_cost=None if max_cost is None else Decimal(str(max_cost)),
+        hops=hops,
     )
 
 

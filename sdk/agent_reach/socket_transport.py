@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -12,8 +13,8 @@ from agent_reach.api import Api, BrokerUnreachable, refusal
 from agent_reach.backoff import pause_after, persistently
 from agent_reach.errors import ReachError
 from agent_reach.log import reach_logger
-from agent_reach.transport import CLOSED, Request, Transport, decode_envelope, decode_reply, is_draining
-from agent_reach.wire import MAX_ENVELOPE_HEADER, TERMINAL_STATES, CallReference, Registration, Reply
+from agent_reach.transport import CLOSED, Push, Request, Transport, decode_envelope, decode_reply, is_draining
+from agent_reach.wire import GRANT_KEY_HEADER, MAX_ENVELOPE_HEADER, TERMINAL_STATES, CallReference, Envelope, Reply
 
 
 class SocketTransport(Transport):
@@ -24,6 +25,7 @@ class SocketTransport(Transport):
         self._heartbeat_interval = heartbeat_interval
         self._socket: ClientConnection | None = None  # set only while new requests may go straight out
         self._max_envelope = 0
+        self._grant_key = ""
         self._followed: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -69,9 +71,12 @@ class SocketTransport(Transport):
         except ConnectionClosed:
             reach_logger.debug("%s waits for the next connection", request.message_id)
 
-    async def _tell(self, socket: ClientConnection, type: str, payload: Any, message_id: str | None = None) -> None:
-        with suppress(ConnectionClosed):
-            await socket.send(self._encode(message_id or self.new_id(), type, payload), text=True)
+    async def _tell(self, socket: ClientConnection, type: str, payload: Any, in_reply_to: str | None = None) -> bool:
+        message = self._encode(self.new_id(), type, payload, in_reply_to)
+        if fits := len(message) <= self._max_envelope:
+            with suppress(ConnectionClosed):
+                await socket.send(message, text=True)
+        return fits
 
     async def _watch(self, socket: ClientConnection, call_id: str) -> None:
         await self._tell(socket, "tool.watch", CallReference(call_id))
@@ -94,6 +99,7 @@ class SocketTransport(Transport):
             raise BrokerUnreachable("unavailable", f"cannot connect to the broker at {url}: {error}") from None
         assert socket.response
         self._max_envelope = int(socket.response.headers[MAX_ENVELOPE_HEADER])
+        self._grant_key = socket.response.headers.get(GRANT_KEY_HEADER, "")
         return socket
 
     async def _stay_connected(self, socket: ClientConnection) -> None:
@@ -121,8 +127,8 @@ class SocketTransport(Transport):
 
     async def _catch_up(self, socket: ClientConnection) -> None:
         """Restore the session, then send what is unanswered, oldest first, including what is asked meanwhile."""
-        if self.tags is not None:
-            await self._tell(socket, "register", Registration(self.tags))
+        for type, payload in list(self.standing.values()):
+            await self._tell(socket, type, payload)
         sent: set[str] = set()
         watched: set[str] = set()
         while True:
@@ -147,11 +153,37 @@ class SocketTransport(Transport):
                     reply = decode_reply(envelope.payload)
                     if is_draining(reply):
                         retired.set()
-                    else:
-                        self._receive(envelope.in_reply_to, reply, envelope.trace_id)
+                        continue
+                    if (
+                        reply.error
+                        and reply.error.retry_after_ms
+                        and not reply.state
+                        and envelope.in_reply_to not in self._unanswered
+                    ):
+                        break  # part of the session could not be restored just now, so start over
+                    self._push(socket, envelope, reply)
+                    self._receive(envelope.in_reply_to, reply, envelope.trace_id)
         finally:
+            self._push(socket, Envelope(message_id="", type="disconnected"), Reply())
             retired.set()
             await socket.close()
+
+    def _push(self, socket: ClientConnection, envelope: Envelope, reply: Reply) -> None:
+        if take := self.on_push.get(envelope.type):
+            answer = partial(self._tell, socket, in_reply_to=envelope.message_id)
+            take(
+                Push(
+                    envelope.type,
+                    envelope.message_id,
+                    envelope.in_reply_to,
+                    envelope.trace_id,
+                    reply,
+                    answer,
+                    self._grant_key,
+                )
+            )
+        elif reply.error and not reply.call_id and envelope.in_reply_to not in self._unanswered:
+            reach_logger.warning("the broker says: %s", reply.error.message)
 
     def _receive(self, in_reply_to: str | None, reply: Reply, trace_id: str | None) -> None:
         request = self._unanswered.get(in_reply_to or "")

@@ -5,7 +5,8 @@ import itertools
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -22,6 +23,21 @@ Answer = tuple[Reply, str | None]
 
 decode_envelope = msgspec.json.Decoder(Envelope).decode
 decode_reply = msgspec.json.Decoder(Reply).decode
+
+
+@dataclass(slots=True)
+class Push:
+    """An envelope for a provider or a subscriber. `answer` replies on the socket that it came on."""
+
+    type: str
+    message_id: str
+    in_reply_to: str | None
+    trace_id: str | None
+    reply: Reply
+    answer: Callable[[str, Any], Coroutine[Any, Any, bool]]
+    """Takes a type and a payload. False when the envelope is too large to send."""
+    grant_key: str = ""
+    """What the broker named as its key when that socket opened."""
 
 
 class Request:
@@ -63,6 +79,10 @@ class Transport(ABC):
         self._id_prefix = os.urandom(12).hex()
         self._ids = itertools.count(1)
         self.tags: list[str] | None = None
+        self.standing: dict[str, tuple[str, Any]] = {}
+        """The envelopes that restore the session after a reconnection, by what they are for."""
+        self.on_push: dict[str, Callable[[Push], None]] = {}
+        """By the envelope's type; "disconnected" is the transport's own."""
 
     def new_id(self) -> str:
         return f"{self._id_prefix}-{next(self._ids)}"
@@ -85,9 +105,10 @@ class Transport(ABC):
             timer.cancel()
             del self._unanswered[request.message_id]
 
-    def _encode(self, message_id: str, type: str, payload: Any) -> bytes:
+    def _encode(self, message_id: str, type: str, payload: Any, in_reply_to: str | None = None) -> bytes:
         envelope = Envelope(
             message_id=message_id,
+            in_reply_to=in_reply_to,
             type=type,
             version=VERSION,
             agent_id=self._agent_id,

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import time
+from decimal import Decimal
 from email.message import Message
 from functools import partial
 from typing import Annotated, Any, Literal, cast
@@ -20,6 +21,7 @@ ABSENT = cast(Raw, msgspec.UNSET)
 """For a raw field that is not there: false, and left out when encoded. JSON's null is a value."""
 _empty_object = partial(Raw, b"{}")
 MAX_ENVELOPE_HEADER = "reach-max-envelope"
+GRANT_KEY_HEADER = "reach-grant-key"
 GENERATED_ID_PREFIX = "auto-"
 """Marks a request id that a client made up for its own resends. A tool's `idempotency_key` outranks it."""
 
@@ -27,6 +29,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=256)]
 # These travel on in HTTP headers. The lookahead is there because `$` lets a final newline through.
 TraceId = Annotated[str, Meta(pattern=r"^[!-~]{1,256}$(?!\n)")]
 Sequence = Annotated[int, Meta(ge=0, le=2**53)]
+Hops = Annotated[int, Meta(ge=0, le=1_000_000)]
 Milliseconds = Annotated[int, Meta(ge=1, le=2**53)]
 
 
@@ -59,12 +62,16 @@ class CallRequest(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=Fal
     traceparent: str | None = None
     seq: Sequence | None = None
     on_behalf_of: Name | None = None
+    provider: Name | None = None
+    max_cost: Decimal | None = None
+    hops: Hops = 0
 
 
 class Registration(Struct, omit_defaults=True):
-    """The payload of `register`. Without `tags`, nothing is narrowed."""
+    """The payload of `register`. Without `tags`, nothing is narrowed; without `capabilities`, none is changed."""
 
     tags: list[Name] | None = None
+    capabilities: Annotated[list[dict[str, Any]], Meta(max_length=1000)] | None = None
 
 
 class CallReference(Struct):

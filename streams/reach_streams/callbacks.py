@@ -1,22 +1,20 @@
 """Delivering outcomes to `callback_url`, until they are taken or given up as dead letters."""
 
-import random
 from collections import Counter
 from datetime import UTC, datetime
 
 import msgspec
 
-from agent_reach.errors import ReachError
 from reach_core.broker.node import Node
 from reach_core.broker.views import view_of_record
 from reach_core.logs import log
 from reach_core.metrics import CALLBACKS, labelled
 from reach_core.model.call import Call
-from reach_core.model.callback_secret import callback_secret
-from reach_core.model.webhook import TIMEOUT_SECONDS, Sender, Undelivered
+from reach_core.model.webhook import TIMEOUT_SECONDS, Undelivered
 from reach_core.store.deliveries import DeliveryStore
 from reach_core.store.messages import Message
 from reach_core.tasks import Tasks
+from reach_streams.webhooks import Webhooks
 
 AT_ONCE, AT_ONCE_PER_AGENT = 512, 64
 LEASE_MS = (TIMEOUT_SECONDS + 5) * 1000
@@ -24,9 +22,9 @@ BUSY_SECONDS, IDLE_SECONDS = 0.005, 0.05
 
 
 class Callbacks:
-    def __init__(self, node: Node, sender: Sender, tasks: Tasks) -> None:
+    def __init__(self, node: Node, webhooks: Webhooks, tasks: Tasks) -> None:
         self._node = node
-        self._sender = sender
+        self._webhooks = webhooks
         self._tasks = tasks
         self._store = DeliveryStore(node.script)
         self._in_flight: Counter[str] = Counter()
@@ -47,23 +45,13 @@ class Callbacks:
             failure = await self._send(call, record)
         finally:
             self._in_flight[call.agent_id] -= 1
-        delays, wait = self._node.settings.callback_delays, None
-        if failure and not failure.final and record.setbacks < len(delays):
-            wait = max(round(delays[record.setbacks] * random.uniform(0.8, 1.2)), failure.retry_after_ms or 0, 1)
+        wait = self._webhooks.pause_after(record.setbacks + 1, failure) if failure else None
         await self._store.callback_tried(call, failure.reason if failure else None, wait, self._node.now())
         labelled(CALLBACKS, "delivered" if failure is None else "retried" if wait else "dead").inc()
         if failure and not wait:
             log.warning("a callback was given up", call_id=call.call_id, trace_id=call.trace_id, reason=failure.reason)
 
     async def _send(self, call: Call, record: Message) -> Undelivered | None:
-        registry, settings = self._node.registry.current, self._node.settings
-        agent = registry.agents.get(call.agent_id)
-        if agent is None or call.agent_id in registry.revoked:
-            return Undelivered("the agent has been revoked or removed", final=True)
-        try:
-            secret = callback_secret(settings.signing_secret, agent)
-        except ReachError as error:
-            return Undelivered(error.message)
-        data = view_of_record(settings.base_url, record)
+        data = view_of_record(self._node.settings.base_url, record)
         body = msgspec.json.encode({"type": f"call.{record.state}", "timestamp": datetime.now(UTC), "data": data})
-        return await self._sender.send(call.callback_url or "", f"msg_{call.call_id}", body, secret)
+        return await self._webhooks.send(call.agent_id, call.callback_url or "", f"msg_{call.call_id}", body)

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from msgspec import Struct
 
 from reach_core.logs import log
-from reach_core.metrics import QUEUED
+from reach_core.metrics import QUEUED, labelled
 from reach_core.settings import Settings
 from reach_core.store.kafka import client_config, topic_name
 from reach_streams.runner import PartitionRunner, Work
@@ -90,7 +90,7 @@ class KeyedConsumer:
         size = sum(runner.bytes for runner, _ in self._runners.values())
         load = max(records / self._settings.max_node_calls, size / self._settings.max_node_bytes)
         self._full = load >= (0.75 if self._full else 1)
-        QUEUED.set(records)
+        labelled(QUEUED, self._topic).set(records)
 
     def _commits(self, partitions: list[int]) -> list[TopicPartition]:
         points = {each: self._runners[each][0].frontier.checkpoint() for each in partitions}

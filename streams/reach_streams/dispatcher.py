@@ -4,16 +4,13 @@ import asyncio
 from functools import partial
 
 from agent_reach.errors import ErrorInfo
-from reach_avro import CALL, DEAD_LETTER, UndecodableRecord
+from reach_avro import CALL, UndecodableRecord
 from reach_core.broker.admission import terms_of_waiting_read
 from reach_core.broker.broker import Broker
 from reach_core.broker.refusals import refusal_error
-from reach_core.logs import log
-from reach_core.metrics import POISON
 from reach_core.model.audit import audit_call
 from reach_core.model.call import Call, Outcome, cut_short, failed, never_reached_its_turn
 from reach_core.model.lanes import WAITING_READS_AT_ONCE, is_apart
-from reach_core.store.kafka import topic_name
 from reach_streams.consumer import Record
 from reach_streams.journal import Journal, audit_record
 from reach_streams.runner import Work
@@ -33,7 +30,7 @@ class Dispatcher:
         try:
             call = Call(**CALL.decode(record.value))
         except UndecodableRecord as error:
-            return Work(None, HANDOVERS_AT_ONCE, partial(self._dead_letter, record, str(error)))
+            return Work(None, HANDOVERS_AT_ONCE, partial(self._journal.dead_letter, "calls", record, str(error)))
         if call.recorded:
             # Its wait may last days, and is spent in Redis: here it would fill memory and pin the offset.
             return Work(call.lane, HANDOVERS_AT_ONCE, partial(self._hand_over, call))
@@ -81,10 +78,3 @@ class Dispatcher:
             return await asyncio.wait_for(ended, 2 * self._node.settings.max_wait / 1000), True
         finally:
             self._ledger.unlisten(call.call_id, listener)
-
-    async def _dead_letter(self, record: Record, reason: str) -> asyncio.Future[None]:
-        where = f"{topic_name(self._node.settings, 'calls')}:{record.partition}:{record.offset}"
-        log.error("an undecodable record goes to the dead-letter topic", record=where, reason=reason)
-        POISON.inc()
-        letter = {"id": where, "time": self._node.now(), "kind": "poison", "reason": reason}
-        return self._journal.add(("dlq", where, DEAD_LETTER.encode(letter | {"value": record.value[: 4 << 20]})))

@@ -3,10 +3,13 @@
 import asyncio
 
 import msgspec
+from msgspec.structs import replace
 
 from reach_avro import DEAD_LETTER, REGISTRY_CHANGE
 from reach_core.broker.node import Node
 from reach_core.model.audit import AuditRecord
+from reach_core.model.events import Event
+from reach_core.store.event_log import event_record
 from reach_core.store.outbox import Outbox
 from reach_core.store.producer import Producer, Record
 from reach_streams.journal import GATHER_SECONDS, audit_record
@@ -43,7 +46,10 @@ class OutboxMover:
 def _to_kafka(topic: str, text: str) -> Record:
     if topic == "audit":
         return audit_record(_decode_audit(text))
+    if topic == "events":
+        version, _, text = text.partition(" ")
+        return event_record(replace(msgspec.json.decode(text, type=Event), registry_version=int(version)))
     record = msgspec.json.decode(text)
     if topic == "registry":
         return topic, record["entry"], REGISTRY_CHANGE.encode(record)
-    return topic, record["id"], DEAD_LETTER.encode(record | {"value": b""})
+    return topic, record["id"], DEAD_LETTER.encode(record | {"value": record.get("value", "").encode()})

@@ -24,6 +24,7 @@ CODECS = {
     "audit": reach_avro.AUDIT,
     "calls": reach_avro.CALL,
     "dlq": reach_avro.DEAD_LETTER,
+    "events": reach_avro.EVENT,
     "registry": reach_avro.REGISTRY_CHANGE,
 }
 

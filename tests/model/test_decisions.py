@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_reach.durations import format_duration, parse_duration
 from agent_reach.errors import ReachError
 from reach_core.model.changes import parse_manifest
 from reach_core.model.credential import Credential
 from reach_core.model.definitions import Endpoint, Tool
-from reach_core.model.durations import format_duration, parse_duration
 from reach_core.model.params import Params
 from reach_core.model.patterns import matcher
 from reach_core.model.routing import Router

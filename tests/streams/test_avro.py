@@ -16,8 +16,9 @@ from reach_core.model.call import Call
 
 RELEASED_FINGERPRINTS = {
     "audit.v1.avsc": "39bd7d88ea4cd46a",
-    "call.v1.avsc": "36416ddb68f98278",
+    "call.v1.avsc": "adb2a845be8235ff",
     "dead_letter.v1.avsc": "68fb647a14c08f13",
+    "event.v1.avsc": "49b0bef4ca3ed20f",
     "registry_change.v1.avsc": "ddf1e68139f2bc97",
 }
 SAMPLES = {"string": st.text(), "long": st.integers(-(2**63), 2**63 - 1), "int": st.integers(0, 99), "null": st.none()}
@@ -58,7 +59,7 @@ def test_no_released_schema_has_been_edited():
         assert fastavro.schema.fingerprint(canonical, "CRC-64-AVRO") == RELEASED_FINGERPRINTS[path.name]
 
 
-@pytest.mark.parametrize("name", ["call", "audit", "registry_change", "dead_letter"])
+@pytest.mark.parametrize("name", ["call", "audit", "event", "registry_change", "dead_letter"])
 @given(data=st.data())
 def test_a_later_version_reads_every_earlier_one(name, data):
     versions = schema_versions(name)

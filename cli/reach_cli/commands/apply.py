@@ -20,7 +20,7 @@ def apply(
     prune: Annotated[bool, Parameter(negative=())] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Create and update the tools and agents of a file: all of them, or none.
+    """Create and update the tools, agents and subscriptions of a file: all of them, or none.
 
     Parameters
     ----------
@@ -29,7 +29,7 @@ def apply(
     dry_run
         Show what would change, and change nothing.
     prune
-        Also delete the tools and agents that the file does not name.
+        Also delete those that earlier files declared and this one does not.
     """
     manifest = read_manifest(file)
 

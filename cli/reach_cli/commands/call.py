@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from decimal import Decimal
 from typing import Annotated
 
 import msgspec
@@ -10,7 +11,7 @@ from cyclopts import Parameter
 from agent_reach.api import Api
 from agent_reach.errors import ReachError
 from agent_reach.wire import DEFAULT_WAIT_MS, TERMINAL_STATES, CallRequest, CallView
-from reach_cli.client import ActAs, connect
+from reach_cli.client import ActAs, connect, read_json_argument
 from reach_cli.errors import CommandError
 from reach_cli.output import AsJson, print_json, printable
 
@@ -25,6 +26,8 @@ def call(
     timeout: float | None = None,
     submit: bool = False,
     callback_url: str | None = None,
+    provider: str | None = None,
+    max_cost: Decimal | None = None,
     as_json: AsJson = False,
 ) -> None:
     """Call a tool and print its result; with --json, the whole call. Exits with 1 when the call fails.
@@ -43,13 +46,15 @@ def call(
         Print the call's id instead of waiting.
     callback_url
         Where to send the outcome; implies --submit.
+    provider
+        For a capability: the one agent that may serve it.
+    max_cost
+        For a capability: the highest price that you accept.
     """
-    try:
-        raw = msgspec.json.decode(sys.stdin.buffer.read() if params == "-" else params, type=msgspec.Raw)
-    except msgspec.DecodeError as error:
-        raise CommandError(f"""the parameters must be JSON, such as '{{"city": "Oslo"}}': {error}""") from None
+    raw = read_json_argument(params)
     mode = "submit" if submit or callback_url else "wait"
     request = CallRequest(tool, raw, request_id, mode, round(timeout * 1000) if timeout else None, callback_url)  # type: ignore[arg-type]
+    request.provider, request.max_cost = provider, max_cost
     asyncio.run(_call(request, act_as, as_json))
 
 

@@ -2,9 +2,11 @@
 
 import os
 import re
+from decimal import Decimal
 
 from msgspec import Struct
 
+from agent_reach.durations import format_duration
 from agent_reach.errors import ReachError
 from agent_reach.wire import DEFAULT_WAIT_MS, GENERATED_ID_PREFIX, CallRequest, new_trace_id
 from reach_core.broker.node import Node
@@ -12,10 +14,10 @@ from reach_core.model.call import Call
 from reach_core.model.callback_secret import callback_secret
 from reach_core.model.definitions import Tool
 from reach_core.model.destinations import Destinations
-from reach_core.model.durations import format_duration
+from reach_core.model.events import check_hops
 from reach_core.model.lanes import WAITING_READS_AT_ONCE, is_apart, lane_of
 from reach_core.model.params import Params, canonical, digest
-from reach_core.model.policy import Identity, authorise, require_role
+from reach_core.model.policy import SUBSCRIPTION_KEY_ID, Identity, authorise, chosen_providers, require_role
 from reach_core.store.calls import Route, Terms
 
 _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -41,13 +43,17 @@ class Admission:
         registry = self._node.registry.current
         require_role(identity, "agent")
         tool = authorise(registry, identity, request.tool_name)
+        max_cost = _price(request.max_cost)
+        if tool.protocol == "agent" or request.provider:
+            chosen_providers(registry, identity, tool, request.provider, max_cost)
+        check_hops(request.hops, self._settings.max_hops)
         params = Params(bytes(request.params), self._settings.max_json_depth)
         params.validate(tool.validator)
         if request.callback_url is not None:
             self._check_callback(identity, request)
 
         mode = "batch" if batch_id else request.mode
-        waiting_read = tool.effect == "read" and mode == "wait" and not tool.long_running
+        waiting_read = tool.effect == "read" and mode == "wait" and not (tool.long_running or tool.emits)
         through_kafka = tool.effect == "read" and tool.path == "kafka" and not batch_id
         wait_ms, lifetime_ms = self._time_allowed(tool, request)
         call_id = f"call_{os.urandom(12).hex()}"
@@ -64,7 +70,7 @@ class Admission:
             mode=mode,
             path="kafka" if through_kafka else "bypass",
             recorded=not waiting_read,
-            lane=lane_of(tool, identity.agent_id, params, waiting_read),
+            lane=lane_of(tool, identity.agent_id, params, waiting_read, request.provider),
             accepted_at=now,
             deadline=now + lifetime_ms,
             registry_version=registry.version,
@@ -76,16 +82,19 @@ class Admission:
             client_seq=request.seq,
             callback_url=request.callback_url,
             batch_id=batch_id,
+            provider=request.provider,
+            max_cost=max_cost,
+            hops=request.hops,
         )
         if waiting_read:
             return Admitted(call, tool, terms_of_waiting_read(call), wait_ms)
         route: Route = "kafka" if through_kafka else "here" if tool.effect == "write" and not batch_id else "stored"
         terms = Terms(
             route=route,
-            fingerprint=digest(canonical((tool.name, request.on_behalf_of)) + params.canonical),
+            fingerprint=digest(canonical((tool.name, request.on_behalf_of, request.provider)) + params.canonical),
             start_by=now + wait_ms if route == "here" else call.deadline,
             keep_ms=self._settings.call_retention,
-            derived=derived_id is not None,
+            derived=derived_id is not None or identity.key_id == SUBSCRIPTION_KEY_ID,
             rerunnable=route == "here" and tool.idempotent,
         )
         return Admitted(call, tool, terms, wait_ms)
@@ -125,3 +134,9 @@ def _derived_request_id(tool: Tool, request: CallRequest, params: Params) -> str
         needed = ", ".join(tool.idempotency_key)
         raise ReachError("invalid_params", f"{tool.name} tells its calls apart by {needed}; give them, or a request_id")
     return f"derived-{digest(canonical((tool.name, values)))}"
+
+
+def _price(max_cost: Decimal | None) -> str | None:
+    if max_cost is not None and not (max_cost.is_finite() and max_cost >= 0):
+        raise ReachError("bad_request", "max_cost must be a number that is not negative")
+    return None if max_cost is None else str(max_cost)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from agent_reach.durations import format_duration
 from agent_reach.errors import ReachError
 from agent_reach.wire import BatchItem, BatchOptions, BatchView, new_trace_id
 from reach_core.broker.broker import Broker
@@ -14,7 +15,6 @@ from reach_core.broker.records import owner_filter
 from reach_core.broker.refusals import closed
 from reach_core.broker.views import absolute
 from reach_core.model.audit import AuditRecord
-from reach_core.model.durations import format_duration
 from reach_core.model.params import canonical, digest
 from reach_core.model.policy import Identity, authorise, narrow, require_role
 from reach_core.store.batches import Batch, BatchAnswer, BatchSpec, BatchStore

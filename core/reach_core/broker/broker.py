@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Literal
 
@@ -14,7 +15,9 @@ from reach_core.broker.executor import Executor
 from reach_core.broker.forwarder import Forwarder
 from reach_core.broker.ledger import Ledger
 from reach_core.broker.node import Node, redis_is_down
-from reach_core.broker.refusals import KAFKA_IS_DOWN, backlog_full, closed, refusal_error
+from reach_core.broker.providers import Providers
+from reach_core.broker.readers import Readers
+from reach_core.broker.refusals import DRAINING, KAFKA_IS_DOWN, backlog_full, closed, refusal_error
 from reach_core.broker.tickets import Answer, Ticket
 from reach_core.broker.trail import Trail
 from reach_core.metrics import WAITING
@@ -28,12 +31,14 @@ FENCE_SECONDS = 1.0
 
 
 class Broker:
-    def __init__(self, node: Node, adapters: Mapping[str, Adapter]) -> None:
+    def __init__(self, node: Node, providers: Providers, adapters: Mapping[str, Adapter]) -> None:
         self.node = node
+        self.providers = providers
+        self.readers = Readers(node)
         self.trail = Trail(node)
         self.ledger = Ledger(node, self.trail)
         self.admission = Admission(node)
-        self.executor = Executor(node, self.ledger, adapters)
+        self.executor = Executor(node, self.ledger, providers, adapters)
         self.forwarder = Forwarder(node, self.ledger, self.trail)
         self.draining = False
         self.waiting = 0
@@ -107,8 +112,7 @@ class Broker:
     def _check_capacity(self, admitted: Admitted, request: CallRequest) -> None:
         call, settings = admitted.call, self.node.settings
         if self.draining:
-            message = "this edge is shutting down; send the call again, and another will take it"
-            error = ErrorInfo("unavailable", message, False, 100, {"draining": True})
+            error = copy(DRAINING)
         elif not self.node.ready:
             error = redis_is_down().info
         elif self.waiting >= settings.max_node_calls or self._waiting_bytes >= settings.max_node_bytes:

@@ -3,11 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
 from agent_reach.errors import ReachError
 from reach_core.broker.jobs import Jobs
 from reach_core.broker.ledger import Ledger
 from reach_core.broker.node import Node
+from reach_core.broker.providers import Providers
 from reach_core.broker.refusals import refusal_error
 from reach_core.broker.tools import Tools
 from reach_core.logs import log
@@ -17,6 +19,7 @@ from reach_core.model.call import Call, Outcome, cut_short, failed, succeeded
 from reach_core.model.definitions import Tool
 from reach_core.model.policy import authorise
 from reach_core.model.retries import Setback, final_outcome, requeue_pause_ms, retry_pause
+from reach_core.model.routing import Router
 from reach_core.store.messages import Message
 from reach_core.tasks import Tasks
 
@@ -43,8 +46,8 @@ class _Run:
 
 
 class Executor:
-    def __init__(self, node: Node, ledger: Ledger, adapters: Mapping[str, Adapter]) -> None:
-        self.tools = Tools(node, ledger, adapters)
+    def __init__(self, node: Node, ledger: Ledger, providers: Providers, adapters: Mapping[str, Adapter]) -> None:
+        self.tools = Tools(node, ledger, providers, adapters)
         self.jobs = Jobs(node, ledger, self.tools)
         self.draining = False
         self._node = node
@@ -120,7 +123,7 @@ class Executor:
         if call.params_blob:
             call.params = await self._node.blobs.read(call.params_blob)
         while True:
-            if not self._node.registry.fresh:
+            if not self._node.registry.fresh or call.registry_version > self._node.registry.current.version:
                 await self._node.registry.sync()
             tool = self._authorise(call)
             report_url = report_hash = None
@@ -135,13 +138,17 @@ class Executor:
                     return None
                 tool = self._authorise(call)
 
-            router = self.tools.router(tool)
+            router = self.tools.router(call, tool)
             endpoint = router.pick(self._loop.time(), run.tried)
             if endpoint is None:
-                return await self._requeue_or_end(run, tool, NotSent(f"every endpoint of {tool.name} has weight 0"))
+                return await self._requeue_or_end(
+                    run, tool, router, NotSent(f"every endpoint of {tool.name} has weight 0")
+                )
             invocation = self.tools.invocation(call, tool, endpoint, grant.seq if grant else None, report_url)
+            if grant and tool.protocol == "agent":
+                invocation.on_progress = partial(self._ledger.store.progress, call.call_id, grant.token)
             run.tried.append(endpoint)
-            attempt = await self._invoke(run, invocation)
+            attempt = await self._invoke(run, invocation, router)
             self.tools.learn(tool, router, endpoint, attempt)
 
             if isinstance(attempt, Done):
@@ -152,7 +159,7 @@ class Executor:
                 return None
             pause = retry_pause(tool, attempt, router, run.tried, self._loop.time())
             if pause is None:
-                return await self._requeue_or_end(run, tool, attempt)
+                return await self._requeue_or_end(run, tool, router, attempt)
             _remember(run, attempt)
             labelled(RETRIES, tool.name).inc()
             await asyncio.sleep(pause)
@@ -167,13 +174,15 @@ class Executor:
             raise ReachError("busy", message, retry_after_ms=1000)
         return tool
 
-    async def _invoke(self, run: _Run, invocation: Invocation) -> Attempt:
+    async def _invoke(self, run: _Run, invocation: Invocation, router: Router) -> Attempt:
         tool = invocation.tool
         seconds = tool.attempt_ms / 1000
         timer = None
         if run.grant and not tool.repeatable:
             # The call ends on time, but the request stays open: a late answer is worth a note.
-            timer = self._loop.call_later(seconds, self._end_unanswered_write, run, tool, asyncio.current_task())
+            timer = self._loop.call_later(
+                seconds, self._end_unanswered_write, run, tool, router, asyncio.current_task()
+            )
             seconds += LISTEN_FOR_LATE_RESULT_SECONDS
         self._in_flight[tool.name] += 1
         try:
@@ -186,19 +195,19 @@ class Executor:
             if timer:
                 timer.cancel()
 
-    def _end_unanswered_write(self, run: _Run, tool: Tool, task: object) -> None:
+    def _end_unanswered_write(self, run: _Run, tool: Tool, router: Router, task: object) -> None:
         async def end(token: str) -> None:
             await self._ledger.end(run.call, token, run.stamp(final_outcome(run.call, _timed_out(tool), True, True)))
             self._release(run.call.call_id, task)
 
         assert run.grant
-        self.tools.learn(tool, self.tools.router(tool), run.tried[-1], _timed_out(tool))
+        self.tools.learn(tool, router, run.tried[-1], _timed_out(tool))
         self._tasks.spawn(end(run.grant.token))
 
-    async def _requeue_or_end(self, run: _Run, tool: Tool, setback: Setback) -> Outcome | None:
+    async def _requeue_or_end(self, run: _Run, tool: Tool, router: Router, setback: Setback) -> Outcome | None:
         call, grant = run.call, run.grant
         if grant and grant.call is not None:  # only a stored call can be run again by anyone
-            others_succeed = self._loop.time() - self.tools.router(tool).last_success < OTHERS_SUCCEED_WITHIN
+            others_succeed = self._loop.time() - router.last_success < OTHERS_SUCCEED_WITHIN
             pause = requeue_pause_ms(call, tool, setback, grant.setbacks, others_succeed)
             if pause is not None and self._node.now() + pause < call.deadline:
                 _remember(run, setback)

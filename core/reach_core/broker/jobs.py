@@ -10,6 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from agent_reach.durations import parse_duration
 from agent_reach.errors import ErrorInfo, ReachError
 from agent_reach.wire import ABSENT, Note
 from reach_core.broker.ledger import Ledger
@@ -21,7 +22,6 @@ from reach_core.model.audit import AuditRecord
 from reach_core.model.call import Call, Outcome, cut_short, failed, succeeded
 from reach_core.model.credential import NO_CREDENTIAL, Credential
 from reach_core.model.definitions import Tool
-from reach_core.model.durations import parse_duration
 from reach_core.model.keys import hash_key
 from reach_core.store.messages import Message
 from reach_core.store.script import MAX_NOTES

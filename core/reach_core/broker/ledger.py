@@ -2,13 +2,20 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
+from agent_reach.errors import ReachError
 from reach_core.broker.node import Node
+from reach_core.broker.results import path_of
 from reach_core.broker.trail import Trail
 from reach_core.model.audit import audit_call
 from reach_core.model.call import Call, Outcome
+from reach_core.model.definitions import Emits
+from reach_core.model.events import Event, emitted_event
 from reach_core.store.calls import CallStore, Terms
 from reach_core.store.messages import Message, as_text
+
+LARGEST_RESULT_READ_FOR_AN_EVENT = 16 << 20
 
 Listener = Callable[[str, Outcome | None, float | None], None]
 """Hears a call's state, with its outcome or progress. It is dropped after the outcome."""
@@ -43,8 +50,10 @@ class Ledger:
         self, call: Call, token: str, outcome: Outcome, *, waiter: str | None = None, abort: bool = False
     ) -> bool:
         """False when the call has moved on since `token` was current; whoever moved it has told the listeners."""
+        tool = self._node.registry.current.tools.get(call.tool_name)
+        event = await self._emitted(tool.emits, call, outcome) if tool and tool.emits and not outcome.error else None
         audit = audit_call(call, outcome, self._node.now())
-        ended = self.store.finish(call, token, outcome, audit, waiter, abort)
+        ended = self.store.finish(call, token, outcome, audit, waiter, abort, event)
 
         def announce(ended: asyncio.Future[bool]) -> None:
             if not ended.exception() and ended.result():
@@ -55,13 +64,19 @@ class Ledger:
         ended.add_done_callback(announce)
         return await asyncio.shield(ended)
 
+    async def _emitted(self, emits: Emits, call: Call, outcome: Outcome) -> Event:
+        result = bytes(outcome.result or b"")
+        if (ref := outcome.result_ref) and ref.size <= LARGEST_RESULT_READ_FOR_AN_EVENT:
+            with suppress(ReachError):
+                result = await self._node.blobs.read(path_of(call.agent_id, ref))
+        return emitted_event(emits, call, result, self._node.settings.max_event_bytes, self._node.now())
+
     def reply(self, call: Call, outcome: Outcome) -> None:
         """Send the outcome of a waiting read to the node on which its caller waits."""
         if call.reply_to == self._node.id:
             self.publish(call.call_id, outcome.state, outcome)
         else:
-            message = Message("update", call.call_id, outcome.state, outcome=as_text(outcome))
-            self._node.script.tell("post", to=call.reply_to, message=message)
+            self._node.send(call.reply_to, Message("update", call.call_id, outcome.state, outcome=as_text(outcome)))
 
     def listen(self, call_id: str, listener: Listener) -> None:
         self._listeners.setdefault(call_id, []).append(listener)

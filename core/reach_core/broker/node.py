@@ -99,6 +99,13 @@ class Node:
         except TimeoutError:
             raise redis_is_down() from None
 
+    def send(self, node_id: str, message: Message) -> None:
+        """Mail that changes nothing in Redis. To this node, it does not go there at all."""
+        if node_id == self.id:
+            self._deliver([message])
+        else:
+            self.script.tell("post", to=node_id, message=message)
+
     async def live_nodes(self) -> dict[str, str]:
         """Roles by node id."""
         return dict(await self.script.ask("nodes", list[tuple[str, str]]))

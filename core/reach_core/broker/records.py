@@ -62,19 +62,21 @@ class Records:
         return ticket
 
     async def cancel(self, identity: Identity, call_id: str) -> CallView:
-        """A write that the tool is working on cannot be called back, and is returned as it stands."""
+        """A write that an HTTP tool is working on cannot be called back, and is returned as it stands."""
+        cancelled_here = False
         while (record := await self._fetch(identity, call_id)).phase:
             call = record.read_call()
             tool = self._node.registry.current.tools.get(call.tool_name)
             is_job = record.phase == "parked" or (record.phase == "running" and bool(tool and tool.long_running))
-            if is_job:
-                outcome = failed(ErrorInfo("cancelled", "the job was cancelled after the tool had started it", True))
+            if is_job or (record.phase == "running" and tool and tool.protocol == "agent"):
+                outcome = failed(ErrorInfo("cancelled", "the call was cancelled after the tool had started it", True))
             elif record.phase == "running" and call.effect == "write":
                 break
             else:
                 outcome = cut_short(call, "cancelled", "the call was cancelled", record.ran)
-            if await self._node.soon(self._ledger.end(call, record.token, outcome, abort=not is_job)):
-                self._broker.executor.jobs.withdraw(call, record.job)
+            cancelled_here = await self._node.soon(self._ledger.end(call, record.token, outcome, abort=not is_job))
+        if cancelled_here:
+            self._broker.executor.jobs.withdraw(record.read_call(), record.job)
         return view_of_record(self._base_url, record)
 
     async def in_state(

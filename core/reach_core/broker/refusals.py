@@ -6,6 +6,9 @@ from reach_core.settings import Settings
 from reach_core.store.messages import Message
 
 KAFKA_IS_DOWN = "kafka"
+DRAINING = ErrorInfo(
+    "unavailable", "this edge is shutting down; send that again, to another", False, 100, {"draining": True}
+)
 _LIMITS = {
     "tool": "{agent} is over the rate_limit of {tool}",
     "total": "all agents together are over the total_rate_limit of {tool}",

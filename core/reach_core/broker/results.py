@@ -17,6 +17,11 @@ RESULTS_PATH = "/v1/results/"
 _NAME = re.compile(r"(\w+)\.([0-9a-f]{16}\.(?:json|bin))")
 
 
+def path_of(agent_id: str, ref: ResultRef) -> str:
+    owner, _, file = ref.url.removeprefix(RESULTS_PATH).partition(".")
+    return f"{folder_of(agent_id, owner)}/{file}"
+
+
 class Results:
     def __init__(self, node: Node) -> None:
         self._node = node

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from reach_core.broker.ledger import Ledger
 from reach_core.broker.node import Node
+from reach_core.broker.providers import Providers
 from reach_core.broker.results import Results
 from reach_core.logs import log
 from reach_core.metrics import EJECTIONS, labelled
@@ -17,7 +18,8 @@ from reach_core.store.messages import Message
 
 
 class Tools:
-    def __init__(self, node: Node, ledger: Ledger, adapters: Mapping[str, Adapter]) -> None:
+    def __init__(self, node: Node, ledger: Ledger, providers: Providers, adapters: Mapping[str, Adapter]) -> None:
+        self._providers = providers
         self.results = Results(node)
         self.credentials = Credentials(node.settings.credentials_dir)
         self._node = node
@@ -34,7 +36,9 @@ class Tools:
     def adapter(self, tool: Tool) -> Adapter:
         return self._adapters[tool.protocol]
 
-    def router(self, tool: Tool) -> Router:
+    def router(self, call: Call, tool: Tool) -> Router:
+        if tool.protocol == "agent":
+            return self._providers.router(call, tool)
         router = self._routers.get(tool.name)
         if router is None or (router.endpoints is not tool.targets and router.endpoints != tool.targets):
             router = self._routers[tool.name] = Router(tool.targets)

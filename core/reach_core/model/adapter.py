@@ -28,6 +28,7 @@ class Invocation(Struct, gc=False):
     collect: Collect
     seq: int | None = None
     report_url: str | None = None
+    on_progress: Callable[[float], object] | None = None
 
 
 class Done(Struct):

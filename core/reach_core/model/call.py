@@ -44,6 +44,9 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
     client_seq: int | None = None
     callback_url: str | None = None
     batch_id: str | None = None
+    provider: str | None = None
+    max_cost: str | None = None
+    hops: int = 0
 
     @property
     def idempotency_key(self) -> str:

@@ -1,21 +1,30 @@
 """Planning changes to the registry. Each plan is made against one version, and applied whole or not at all."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 from pydantic import ValidationError
 
 from agent_reach.errors import ReachError
-from reach_core.model.definitions import Agent, Definition, Manifest, Tool
+from reach_core.model.definitions import Agent, Definition, Tool
 from reach_core.model.keys import Key
 from reach_core.model.params import compile_schema
+from reach_core.model.policy import check_subscription
 from reach_core.model.registry import Registry
+from reach_core.model.subscriptions import Subscription
 
 MAX_PROBLEMS = 50
 MAX_DEFINITION_BYTES = 6 << 20
-Kind = Literal["tool", "agent"]
+Kind = Literal["tool", "agent", "subscription", "capability"]
+D = TypeVar("D", bound=Definition)
+
+
+class Manifest(Definition):
+    tools: list[Tool] = []
+    agents: list[Agent] = []
+    subscriptions: list[Subscription] = []
 
 
 class Change(Struct):
@@ -34,14 +43,19 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
 
 
-def parse_manifest(document: Any, max_schema_bytes: int, max_deadline_ms: int) -> Manifest:
+def parse(kind: type[D], document: Any) -> D:
     """Raises `bad_request` with the path of every mistake."""
     try:
-        manifest = Manifest.model_validate(document)
+        return kind.model_validate(document)
     except ValidationError as error:
         raise _mistakes([(list(each["loc"]), _plain(each["type"], each["msg"])) for each in error.errors()]) from None
+
+
+def parse_manifest(document: Any, max_schema_bytes: int, max_deadline_ms: int) -> Manifest:
+    manifest = parse(Manifest, document)
     problems = _repeated("tools", "name", [tool.name for tool in manifest.tools])
     problems += _repeated("agents", "agent_id", [agent.agent_id for agent in manifest.agents])
+    problems += _repeated("subscriptions", "name", [each.key for each in manifest.subscriptions])
     for index, tool in enumerate(manifest.tools):
         if problem := _schema_problem(tool.params_schema, max_schema_bytes):
             problems.append((["tools", index, "params_schema"], problem))
@@ -59,21 +73,36 @@ def plan_apply(registry: Registry, manifest: Manifest, prune: bool, max_tools: i
     if (count := len(tools if prune else tools.keys() | registry.tools.keys())) > max_tools:
         raise ReachError("too_large", f"that would make {count} tools; the limit is {max_tools} (REACH_MAX_TOOLS)")
     for name, tool in tools.items():
-        _put(plan, "tool", name, registry.tools.get(name), tool)
+        put(plan, "tool", name, registry.declared_tools.get(name), tool)
+        if tool.protocol != "agent":  # the operator's tool takes the name
+            delete_all(plan, registry, "capability", [f"{name}/{id}" for id in registry.providers.get(name, ())])
     for name, agent in agents.items():
-        _put(plan, "agent", name, registry.agents.get(name), agent)
+        put(plan, "agent", name, registry.agents.get(name), agent)
         if name in registry.revoked:
             plan.warnings.append(f"agent {name} stays revoked; `reach agent restore {name}` lifts that")
+    for index, subscription in enumerate(manifest.subscriptions):
+        owner = agents.get(subscription.agent_id) or (None if prune else registry.agents.get(subscription.agent_id))
+        if owner is None:
+            raise _mistakes([(["subscriptions", index, "agent_id"], f"there is no agent {subscription.agent_id}")])
+        try:
+            check_subscription(owner, subscription)
+        except ReachError as error:
+            raise _mistakes([(["subscriptions", index, "pattern"], error.message)]) from None
+        put_subscription(plan, registry, subscription, declared=True)
     if prune:
-        _delete(plan, registry, "tool", sorted(registry.tools.keys() - tools.keys()))
-        _delete(plan, registry, "agent", sorted(registry.agents.keys() - agents.keys()))
+        declared = {key for key, each in registry.subscriptions.items() if each.declared}
+        delete_all(plan, registry, "subscription", sorted(declared - {each.key for each in manifest.subscriptions}))
+        delete_all(plan, registry, "tool", sorted(registry.declared_tools.keys() - tools.keys()))
+        delete_all(plan, registry, "agent", sorted(registry.agents.keys() - agents.keys()))
     return plan
 
 
 def plan_delete(registry: Registry, kind: Kind, name: str) -> Plan:
     find(registry, kind, name)
     plan = Plan()
-    _delete(plan, registry, kind, [name])
+    if kind == "tool":
+        delete_all(plan, registry, "capability", [f"{name}/{id}" for id in registry.providers.get(name, ())])
+    delete_all(plan, registry, kind, [name])
     return plan
 
 
@@ -113,7 +142,15 @@ def find(registry: Registry, kind: Kind, name: str) -> Tool | Agent:
     return found
 
 
-def _put(plan: Plan, kind: Kind, name: str, current: Definition | None, wanted: Definition) -> None:
+def put_subscription(plan: Plan, registry: Registry, wanted: Subscription, declared: bool) -> None:
+    current = registry.subscriptions.get(wanted.key)
+    put(plan, "subscription", wanted.key, current, wanted)
+    if (entry := f"subscription:{wanted.key}") in plan.entries or (current and current.declared != declared):
+        facts = {"since": current.since if current else registry.version + 1, "declared": declared}
+        plan.entries[entry] = msgspec.json.encode(wanted.document() | facts).decode()
+
+
+def put(plan: Plan, kind: Kind, name: str, current: Definition | None, wanted: Definition) -> None:
     old, new = current.document() if current else {}, wanted.document()
     # Compared as JSON, since Python holds 1 and true to be equal, and a schema does not.
     encode = msgspec.json.encode
@@ -129,13 +166,19 @@ def _put(plan: Plan, kind: Kind, name: str, current: Definition | None, wanted: 
     plan.audit.append(f"{change.action} {kind} {name}: {', '.join(fields)}")
 
 
-def _delete(plan: Plan, registry: Registry, kind: Kind, names: list[str]) -> None:
+def delete_all(plan: Plan, registry: Registry, kind: Kind, names: list[str]) -> None:
+    """An agent takes with it all that it owns."""
     for name in names:
-        plan.changes.append(Change(kind, name, "delete"))
-        plan.entries[f"{kind}:{name}"] = None
-        plan.audit.append(f"delete {kind} {name}")
-    if kind == "agent":
-        plan.entries |= _without_keys(registry, set(names))
+        if f"{kind}:{name}" not in plan.entries:
+            plan.changes.append(Change(kind, name, "delete"))
+            plan.entries[f"{kind}:{name}"] = None
+            plan.audit.append(f"delete {kind} {name}")
+    if kind == "agent" and (gone := set(names)):
+        plan.entries |= _without_keys(registry, gone)
+        subscriptions = [key for key, each in registry.subscriptions.items() if each.agent_id in gone]
+        delete_all(plan, registry, "subscription", subscriptions)
+        offers = [f"{name}/{id}" for name, providers in registry.providers.items() for id in providers.keys() & gone]
+        delete_all(plan, registry, "capability", offers)
 
 
 def _without_keys(registry: Registry, agents: set[str]) -> dict[str, str | None]:
@@ -172,4 +215,4 @@ def _mistakes(problems: list[tuple[list[Any], str]]) -> ReachError:
     path, message = problems[0]
     more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
     details = {"problems": [{"path": path, "message": message} for path, message in problems[:MAX_PROBLEMS]]}
-    return ReachError("bad_request", f"{'.'.join(map(str, path)) or 'manifest'}: {message}{more}", details=details)
+    return ReachError("bad_request", f"{'.'.join(map(str, path)) or 'the document'}: {message}{more}", details=details)

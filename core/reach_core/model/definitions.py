@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from reach_core.model.durations import Milliseconds, format_duration, parse_duration
+from agent_reach.durations import format_duration, parse_duration
+from reach_core.model.durations import Milliseconds
 from reach_core.model.params import ParamsValidator, compile_schema
 from reach_core.model.patterns import matcher
 
@@ -75,6 +76,7 @@ HeaderName = Annotated[str, AfterValidator(_check_header)]
 DurationText = Annotated[Text, AfterValidator(_check_duration)]
 Timeout = Annotated[Text, AfterValidator(lambda text: text if text in TIMEOUT_TIERS else _check_duration(text))]
 ParameterNames = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Pattern = Annotated[Text, Field(min_length=1, max_length=256)]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 
 
@@ -135,12 +137,20 @@ class HttpMapping(Definition):
         return self
 
 
+class Emits(Definition):
+    """The event that a tool's success publishes. `key` and `fields` are dotted paths into the result."""
+
+    type: ToolName
+    key: Text | None = None
+    fields: list[Text] = []
+
+
 class Tool(Definition):
     name: ToolName
     description: Text = ""
     version: Text | None = None
     owner_team: Text | None = None
-    protocol: Literal["http"] = "http"
+    protocol: Literal["http", "agent"] = "http"
     endpoint: Url | None = None
     endpoints: list[Endpoint] = Field([], max_length=256)
     http: HttpMapping = HttpMapping()
@@ -160,6 +170,7 @@ class Tool(Definition):
     idempotency_key: ParameterNames = []
     required_tags: list[Tag] = []
     params_schema: Any = None
+    emits: Emits | None = None
     long_running: bool = False
     deadline: DurationText | None = None
     heartbeat_timeout: DurationText | None = None
@@ -167,7 +178,10 @@ class Tool(Definition):
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
-        if bool(self.endpoint) == bool(self.endpoints):
+        if self.protocol == "agent":
+            if self.endpoint or self.endpoints or self.long_running or self.auth.credential_id:
+                raise ValueError("agents provide this tool, so it takes no endpoint, auth or long_running")
+        elif bool(self.endpoint) == bool(self.endpoints):
             raise ValueError("set either endpoint or endpoints")
         if len({endpoint.url for endpoint in self.endpoints}) < len(self.endpoints):
             raise ValueError("endpoints names one URL twice")
@@ -215,7 +229,10 @@ class Agent(Definition):
     agent_id: AgentId
     description: Text = ""
     tags: list[Tag] = []
-    allow: list[Annotated[Text, Field(min_length=1, max_length=256)]] = []
+    allow: list[Pattern] = []
+    publish: list[Pattern] = []
+    subscribe: list[Pattern] = []
+    provide: list[Pattern] = []
     rate_limit: RateLimit | None = None
     replicas: Count = 1
     callback_secret_version: Count = 1
@@ -224,7 +241,14 @@ class Agent(Definition):
     def allows(self) -> Callable[[str], bool]:
         return matcher(self.allow)
 
+    @cached_property
+    def may_publish(self) -> Callable[[str], bool]:
+        return matcher(self.publish)
 
-class Manifest(Definition):
-    tools: list[Tool] = []
-    agents: list[Agent] = []
+    @cached_property
+    def may_subscribe(self) -> Callable[[str], bool]:
+        return matcher(self.subscribe)
+
+    @cached_property
+    def may_provide(self) -> Callable[[str], bool]:
+        return matcher(self.provide)

@@ -35,23 +35,23 @@ class Destinations:
             return False
         return _is_public(address) or any(address in network for network in self._networks)
 
-    def check_url(self, url: str) -> None:
+    def check_url(self, url: str, field: str = "callback_url") -> None:
         """Refuse what can be refused without a look-up. Names are checked again when they are dialled."""
         try:
             parts = urlsplit(url)
             host, port = parts.hostname, parts.port
         except ValueError as error:
-            raise ReachError("bad_request", f"callback_url is not a URL: {error}") from None
+            raise ReachError("bad_request", f"{field} is not a URL: {error}") from None
         if parts.scheme not in ("http", "https") or not host or not url.isprintable() or " " in url or "\\" in url:
-            raise ReachError("bad_request", "callback_url must be an http:// or https:// URL")
+            raise ReachError("bad_request", f"{field} must be an http:// or https:// URL")
         if parts.username is not None:
-            raise ReachError("bad_request", "callback_url must hold no password; verify the signature instead")
+            raise ReachError("bad_request", f"{field} must hold no password; verify the signature instead")
         last_label = host.rstrip(".").rpartition(".")[2]
         is_address = ":" in host or last_label[:1].isdigit()
         addresses = (host,) if is_address else _LOOPBACK if last_label == "localhost" else ()
         internal = addresses and not any(map(self.allows_address, addresses))
         if internal and not self.lists(host, port or (443 if parts.scheme == "https" else 80)):
-            raise ReachError("forbidden", f"callback_url points at {host}, which is not public; {ADVICE}")
+            raise ReachError("forbidden", f"{field} points at {host}, which is not public; {ADVICE}")
 
 
 def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

@@ -12,8 +12,8 @@ def partition_key(tool: Tool, agent_id: str) -> str:
     return tool.name if tool.order_scope == "tool" else f"{agent_id}:{tool.name}"
 
 
-def lane_of(tool: Tool, agent_id: str, params: Params, waiting_read: bool) -> str:
-    lane = partition_key(tool, agent_id)
+def lane_of(tool: Tool, agent_id: str, params: Params, waiting_read: bool, provider: str | None) -> str:
+    lane = partition_key(tool, agent_id) + (f">{provider}" if provider else "")
     if tool.order_by:
         lane += f"={digest(canonical(params.pick(tool.order_by)))}"
     return lane + _APART if waiting_read and tool.concurrency is None else lane

@@ -22,10 +22,10 @@ canonical = msgspec.json.Encoder(order="sorted").encode
 class Params:
     """Parameters that are well-formed, within the depth limit, and free of repeated keys."""
 
-    __slots__ = ("canonical", "raw", "value")
+    __slots__ = ("_what", "canonical", "raw", "value")
 
-    def __init__(self, raw: bytes, max_depth: int) -> None:
-        self.raw = raw
+    def __init__(self, raw: bytes, max_depth: int, what: str = "params") -> None:
+        self.raw, self._what = raw, what
         try:
             self.value = decode_params(raw)
             if raw.count(b"{") + raw.count(b"[") > max_depth and _is_deeper(self.value, max_depth):
@@ -33,7 +33,7 @@ class Params:
         except RecursionError:
             raise too_deep(max_depth) from None
         except msgspec.DecodeError as error:
-            raise ReachError("bad_request", f"params cannot be read: {error}") from None
+            raise ReachError("bad_request", f"{what} cannot be read: {error}") from None
         self.canonical = canonical(self.value)
         # A repeated key could show the schema one value and the tool another. Decoding drops its colon.
         if raw.count(b":") != self.canonical.count(b":") or b"\\u003" in raw:
@@ -46,7 +46,7 @@ class Params:
             {"path": error.instance_path, "message": _shorten(error.message)}
             for error in islice(validator.iter_errors(self.raw), MAX_PROBLEMS)
         ]
-        summary = "; ".join(f"{'.'.join(map(str, ['params', *p['path']]))}: {p['message']}" for p in problems[:3])
+        summary = "; ".join(f"{'.'.join(map(str, [self._what, *p['path']]))}: {p['message']}" for p in problems[:3])
         raise ReachError("invalid_params", summary, details={"problems": problems})
 
     def pick(self, names: list[str]) -> list[str | None]:
@@ -102,5 +102,5 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
     seen = set()
     for key, _ in pairs:
         if key in seen:
-            raise ReachError("bad_request", f"params has the key {key[:100]!r} twice in one object")
+            raise ReachError("bad_request", f"the key {key[:100]!r} appears twice in one object")
         seen.add(key)

@@ -2,14 +2,20 @@
 
 import hmac
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Protocol
 
 from msgspec import Struct
 
 from agent_reach.errors import ReachError
+from reach_core.model.capabilities import Capability
 from reach_core.model.definitions import Agent, Tool
 from reach_core.model.keys import Role, hash_key, key_id_of
 from reach_core.model.registry import Registry
+from reach_core.model.subscriptions import Subscription
+
+SUBSCRIPTION_KEY_ID = "subscription"
+"""Stands in for a key where the broker acts for an agent's subscription."""
 
 
 class Identity(Struct, frozen=True, gc=False):
@@ -58,7 +64,8 @@ def require_role(identity: Identity, *roles: Role) -> None:
 def standing(registry: Registry, caller: Caller) -> Agent:
     """The caller's agent, provided that neither it nor the key has been revoked since."""
     agent = registry.agents.get(caller.agent_id)
-    if agent is None or caller.agent_id in registry.revoked or caller.key_id not in registry.keys:
+    has_key = caller.key_id in registry.keys or caller.key_id == SUBSCRIPTION_KEY_ID
+    if agent is None or caller.agent_id in registry.revoked or not has_key:
         raise ReachError("unauthenticated", f"agent {caller.agent_id} or its key has been revoked")
     return agent
 
@@ -71,15 +78,74 @@ def authorise(registry: Registry, caller: Caller, tool_name: str) -> Tool:
     tool = registry.tools.get(tool_name)
     if tool is None:
         raise ReachError("not_found", f"there is no tool {tool_name}; GET /v1/tools lists yours")
-    if tool.required_tags and (missing := _missing_tags(agent, caller, tool)):
+    if tool.required_tags and (missing := _missing_tags(agent, caller, tool.required_tags)):
         raise ReachError("forbidden", f"{tool_name} requires tags that {agent.agent_id} lacks: {', '.join(missing)}")
     return tool
 
 
 def callable_tools(registry: Registry, caller: Caller) -> list[Tool]:
     agent = standing(registry, caller)
-    tools = registry.tools.items()
-    return [tool for name, tool in sorted(tools) if agent.allows(name) and not _missing_tags(agent, caller, tool)]
+    return [
+        tool
+        for name, tool in sorted(registry.tools.items())
+        if agent.allows(name)
+        and not _missing_tags(agent, caller, tool.required_tags)
+        and (name not in registry.providers or willing_providers(registry, caller, tool))
+    ]
+
+
+def willing_providers(registry: Registry, caller: Caller, tool: Tool) -> dict[str, Capability]:
+    """The providers of a capability that may still provide it, and that take this caller."""
+    agent = standing(registry, caller)
+    return {
+        agent_id: offer
+        for agent_id, offer in (registry.providers.get(tool.name, {}) if tool.protocol == "agent" else {}).items()
+        if (provider := registry.agents.get(agent_id))
+        and agent_id not in registry.revoked
+        and provider.may_provide(tool.name)
+        and offer.takes_caller(caller.agent_id)
+        and not _missing_tags(agent, caller, offer.auth.scope)
+    }
+
+
+def chosen_providers(
+    registry: Registry, caller: Caller, tool: Tool, provider: str | None, max_cost: str | None
+) -> list[str]:
+    """Those that a call may go to, which is at least one."""
+    declared = registry.providers.get(tool.name, {}) if tool.protocol == "agent" else {}
+    if not (provider in declared if provider else declared):
+        raise ReachError(
+            "not_found", f"{provider or 'no agent'} {'does not provide' if provider else 'provides'} {tool.name}"
+        )
+    willing = {id: offer for id, offer in willing_providers(registry, caller, tool).items() if provider in (None, id)}
+    if not willing:
+        raise ReachError(
+            "forbidden", f"{tool.name} is not offered to {caller.agent_id}: see allowed_callers and auth.scope"
+        )
+    prices = {id: Decimal(offer.cost or 0) for id, offer in willing.items()}
+    if affordable := [id for id, price in prices.items() if price <= Decimal(max_cost or 0)]:
+        return affordable
+    price = str(min(prices.values()))
+    message = f"{tool.name} costs {price} a call; accept that with max_cost"
+    raise ReachError("price_not_accepted", message, details={"cost_per_call": price})
+
+
+def check_publish(registry: Registry, identity: Identity, type: str) -> None:
+    if type.startswith("reach."):
+        raise ReachError("forbidden", "event types that start with reach. are the broker's own")
+    if not standing(registry, identity).may_publish(type):
+        raise ReachError("forbidden", f"{identity.agent_id} may not publish {type}; an operator can add it to publish")
+
+
+def check_subscription(agent: Agent, subscription: Subscription) -> None:
+    # Taken as a name, a pattern's own star can be matched only by a star, so this holds for all that it matches.
+    if not agent.may_subscribe(subscription.pattern):
+        message = f"{agent.agent_id} may not subscribe to {subscription.pattern}; an operator can add it to subscribe"
+        raise ReachError("forbidden", message)
+
+
+def may_receive(registry: Registry, agent_id: str, type: str) -> bool:
+    return agent_id in registry.agents and registry.agents[agent_id].may_subscribe(type)
 
 
 def narrow(registry: Registry, identity: Identity, tags: Sequence[str] | None) -> Identity:
@@ -93,6 +159,6 @@ def narrow(registry: Registry, identity: Identity, tags: Sequence[str] | None) -
     return Identity(identity.role, identity.agent_id, identity.key_id, sorted(set(tags)))
 
 
-def _missing_tags(agent: Agent, caller: Caller, tool: Tool) -> list[str]:
+def _missing_tags(agent: Agent, caller: Caller, required: list[str]) -> list[str]:
     narrowed = caller.tags
-    return [tag for tag in tool.required_tags if tag not in agent.tags or not (narrowed is None or tag in narrowed)]
+    return [tag for tag in required if tag not in agent.tags or not (narrowed is None or tag in narrowed)]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agent_reach.wire import Note
 from reach_core.model.audit import AuditRecord
 from reach_core.model.call import Call, Outcome
+from reach_core.model.events import Event
 from reach_core.store.blobs import folder_of
 from reach_core.store.messages import Message, as_text
 from reach_core.store.script import Script
@@ -107,7 +108,14 @@ class CallStore:
         return self._ask("progress", bool, id=call_id, token=token, progress=progress)
 
     def finish(
-        self, call: Call, token: str, outcome: Outcome, audit: AuditRecord, waiter: str | None, abort: bool
+        self,
+        call: Call,
+        token: str,
+        outcome: Outcome,
+        audit: AuditRecord,
+        waiter: str | None,
+        abort: bool,
+        event: Event | None = None,
     ) -> asyncio.Future[bool]:
         has_blobs = (outcome.result_ref or call.params_blob) and not call.batch_id
         return self._ask(
@@ -117,6 +125,7 @@ class CallStore:
             token=token,
             waiter=waiter,
             abort=abort,
+            event=event and as_text(event),
             state=outcome.state,
             ran=outcome.already_started,
             outcome=as_text(outcome),

@@ -8,7 +8,7 @@ from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-def
 
 from reach_core.settings import Settings
 
-TOPICS = ("calls", "audit", "registry", "dlq")
+TOPICS = ("calls", "events", "audit", "registry", "dlq")
 ADMIN_TIMEOUT = 10.0
 MAX_RECORD_BYTES = 8 << 20
 """Above the largest definition, whose record would otherwise block the outbox."""
@@ -50,7 +50,7 @@ def create_topics(settings: Settings) -> None:
     missing = [
         NewTopic(
             name,
-            num_partitions=settings.partitions if topic in ("calls", "audit") else 1,
+            num_partitions=settings.partitions if topic in ("calls", "events", "audit") else 1,
             replication_factor=replicas,
             config=common | (compacted if topic == "registry" else expiring),
         )

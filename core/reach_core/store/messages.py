@@ -13,7 +13,8 @@ class Message(Struct, omit_defaults=True, gc=False):
     """The script's MessagePack has no binary type, so nested records are JSON text."""
 
     kind: str = ""
-    """For mail: update, turn (claim it), run (it is yours), abort, registry or pause."""
+    """For mail: update, turn (claim it), run (it is yours), abort, registry, pause, events, serving;
+    and between a caller's node and a provider's: invoke, invoked, withdraw."""
     id: str = ""
     state: str = ""
     phase: str | None = None
@@ -38,6 +39,10 @@ class Message(Struct, omit_defaults=True, gc=False):
     refusal: str | None = None
     cause: str | None = None
     wait: int = 0
+    offer: str = ""
+    sender: str = ""
+    trace_id: str | None = None
+    body: str | None = None
     asked_at: float = 0.0
     """Local monotonic time at which the run that produced this was first sent."""
 

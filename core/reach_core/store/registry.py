@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from reach_core.metrics import REGISTRY_VERSION
 from reach_core.model.audit import AuditRecord
-from reach_core.model.definitions import Agent, RateLimit, Tool
-from reach_core.model.registry import Entries, Registry
+from reach_core.model.definitions import RateLimit, Tool
+from reach_core.model.registry import Entries, Registry, tool_named_by
+from reach_core.store.event_inboxes import inbox_settings
 from reach_core.store.messages import as_text
 from reach_core.store.script import Script
 
@@ -60,9 +61,9 @@ class LiveRegistry:
             {
                 "entry": entry,
                 "value": value,
-                "limits": _limits(after, entry),
                 "record": as_text({"entry": entry, "version": version, "value": value}),
             }
+            | _consequences(base, after, entry)
             for entry, value in entries.items()
         ]
         records = [as_text(record) for record in audit]
@@ -71,19 +72,32 @@ class LiveRegistry:
         return changed
 
 
-def _limits(registry: Registry, entry: str) -> dict[str, Any] | None:
-    """What the script enforces for a tool or an agent."""
+def _consequences(before: Registry, after: Registry, entry: str) -> dict[str, Any]:
+    """What the script must know of a change: the limits that it enforces, and the inboxes that it keeps."""
     kind, _, name = entry.partition(":")
-    found = registry.tools.get(name) if kind == "tool" else registry.agents.get(name) if kind == "agent" else None
-    if isinstance(found, Tool):
+    if tool_name := tool_named_by(entry):
+        tool = after.tools.get(tool_name)
+        return {"limited": f"tool:{tool_name}", "limits": tool and _limits(tool)}
+    if kind == "agent":
+        rate = _bucket(agent.rate_limit) if (agent := after.agents.get(name)) else None
+        return {"limited": entry, "limits": rate and {"rate": rate}}
+    if kind == "subscription":
+        wanted = after.subscriptions.get(name)
         return {
-            "rate": _bucket(found.rate_limit),
-            "total_rate": _bucket(found.total_rate_limit),
-            "max_in_flight": found.max_in_flight,
-            "concurrency": found.concurrency,
-            "attempt": found.attempt_ms,
+            "inbox": (wanted or before.subscriptions[name]).inbox,
+            "inbox_settings": wanted and inbox_settings(wanted),
         }
-    return {"rate": _bucket(found.rate_limit)} if isinstance(found, Agent) and found.rate_limit else None
+    return {}
+
+
+def _limits(tool: Tool) -> dict[str, Any]:
+    return {
+        "rate": _bucket(tool.rate_limit),
+        "total_rate": _bucket(tool.total_rate_limit),
+        "max_in_flight": tool.max_in_flight,
+        "concurrency": tool.concurrency,
+        "attempt": tool.attempt_ms,
+    }
 
 
 def _bucket(limit: RateLimit | None) -> dict[str, float] | None:

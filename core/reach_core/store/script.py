@@ -32,14 +32,15 @@ MAX_OPERATIONS_PER_RUN = 500
 MAX_BYTES_PER_RUN = 8 << 20
 RUN_TIMEOUT = 15.0
 RETRY_PAUSE = 0.2
-_PARTS = "base outbox nodes registry limiter gates inbox calls timers deliveries blobs batches main"
+_PARTS = """base outbox nodes event_inbox event_leases providers registry
+limiter gates inbox calls timers deliveries blobs batches main"""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_reply = msgspec.msgpack.Decoder(tuple[list[msgspec.Raw], list[Message], list[tuple[int, str]]]).decode
 
 
 class ScriptFault(Exception):
-    """An operation raised an error inside Redis, which is a bug or damaged data."""
+    """An operation raised an error inside Redis or gave an unreadable answer, which is a bug or damaged data."""
 
 
 def script_source(settings: Settings) -> str:
@@ -55,6 +56,9 @@ def script_source(settings: Settings) -> str:
         "CALLBACK_MEMORY": 7 * 86_400_000,  # a call outlives its retention while its callback is due or dead
         "ASKER_PRIORITY": 3000,  # before an outcome goes to a sibling of the socket that asked
         "BATCH_SPARE": 0.5,  # of a rate limit's burst, which batches leave to other calls
+        "INBOX_EVENTS": 5000,  # beyond these, a subscription's events wait in Kafka
+        "INBOX_BYTES": 8 << 20,
+        "DEAD_EVENTS": 1000,  # kept for redriving, per subscription
         "MAX_NOTES": MAX_NOTES,
         "MAX_BACKLOG_CALLS": settings.max_backlog_calls,
         "MAX_BACKLOG_BYTES": settings.max_backlog_bytes,
@@ -147,7 +151,10 @@ class Script:
                 future.set_exception(ScriptFault(text))
         for result, (answer, future) in zip(results, askers, strict=True):
             if future is not None and not future.done():
-                future.set_result(_decoder(answer)(result))
+                try:
+                    future.set_result(_decoder(answer)(result))
+                except msgspec.DecodeError as error:  # one odd record must not take the node's only link down
+                    future.set_exception(ScriptFault(str(error)))
         for message in mail:
             message.asked_at = asked_at
         mail, self._held_mail = mail + self._held_mail, []

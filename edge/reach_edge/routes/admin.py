@@ -46,7 +46,7 @@ class IssuedKey(Struct):
 
 @routes.add("POST", "/v1/admin/apply", OPERATOR, body=ApplyRequest, answer=Applied, large_body=True)
 async def apply(ask: Ask) -> Applied:
-    """Create or replace tools and agents, all or none. `prune` deletes those that the manifest does not name."""
+    """Create or replace tools, agents and subscriptions, all or none. `prune` deletes those left out."""
     request, settings = ask.body, ask.edge.settings
     try:
         document = _decode_manifest(request.manifest)
@@ -56,6 +56,8 @@ async def apply(ask: Ask) -> Applied:
     manifest = await asyncio.to_thread(
         changes.parse_manifest, document, settings.max_schema_bytes, settings.max_deadline
     )
+    for subscription in manifest.subscriptions:
+        ask.edge.subscriptions.check_destination(subscription)
     return await _change(
         ask, lambda now: changes.plan_apply(now, manifest, request.prune, settings.max_tools), request.dry_run
     )

@@ -294,10 +294,12 @@ function op.finish(a)
   if a.abort and call.phase == 'running' then post(call.node, {kind = 'abort', id = a.id}) end
   write('ZREM', 'timers', a.id)
   emit('audit', a.audit)
+  if a.event then emit('events', registry_version() .. ' ' .. a.event) end
 
   local ended = {
     id = a.id, call = call.call, agent = call.agent, tool = call.tool, fingerprint = call.fingerprint,
     state = a.state, outcome = a.outcome, ran = a.ran, folder = a.folder, report = call.report, nodes = call.nodes,
+    job = a.state == 'cancelled' and call.job or nil,
   }
   tell_watchers(ended, node)
   ended.nodes = nil

@@ -28,6 +28,7 @@ function op.tick(a)
   write('ZREMRANGEBYSCORE', 'nodes', 0, now - NODE_MEMORY)
   write('SET', 'roles:' .. node, a.roles, 'PX', NODE_MEMORY)
   write('PEXPIRE', 'present:' .. node, NODE_MEMORY)
+  write('PEXPIRE', 'serving:' .. node, NODE_MEMORY)
   write('XTRIM', 'mail:' .. node, 'MINID', a.unread)
   write('SET', 'format', FORMAT, 'NX')
   return {now = now, outbox = outbox_size(), format = tonumber(read('GET', 'format'))}

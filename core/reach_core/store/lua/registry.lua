@@ -28,7 +28,8 @@ function op.registry_change(a)
       write('HDEL', 'registry', change.entry)
     end
     write('ZADD', 'registry:changes', version, change.entry)
-    save('limits:' .. change.entry, change.limits or false)
+    if change.limited then save('limits:' .. change.limited, change.limits or false) end
+    if change.inbox then configure_inbox(change.inbox, change.inbox_settings) end
     emit('registry', change.record)
   end
   for _, record in ipairs(a.audit) do emit('audit', record) end

@@ -1,0 +1,82 @@
+"""Making events."""
+
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Raw, Struct
+
+from agent_reach.errors import ReachError
+from agent_reach.wire import ABSENT
+from agent_reach.wire_events import CloudEvent
+from reach_core.model.call import Call
+from reach_core.model.definitions import Emits
+from reach_core.model.params import as_text, decode_params, digest
+from reach_core.model.subscriptions import field_of
+
+GAP_TYPE = "reach.gap"
+ENTRY_HEAD = 19
+
+
+class Event(Struct, gc=False):
+    """As `event.v1.avsc` describes it."""
+
+    type: str
+    key: str
+    body: str
+    registry_version: int = 0
+
+    @property
+    def entry(self) -> str:
+        """As an inbox holds it: the digest of its key, the count of failed attempts, and the body."""
+        return f"{digest(self.key.encode())[:16]}000{self.body}"
+
+
+def read_entry(entry: str) -> tuple[int, str]:
+    """The failed attempts, and the body."""
+    return int(entry[16:ENTRY_HEAD]), entry[ENTRY_HEAD:]
+
+
+def new_event(
+    source: str, id: str, type: str, data: Raw, key: str | None, now: int, trace_id: str | None = None, hops: int = 0
+) -> Event:
+    body = CloudEvent(
+        specversion="1.0",
+        id=id,
+        source=source,
+        type=type,
+        time=datetime.fromtimestamp(now / 1000, UTC).isoformat(timespec="milliseconds"),
+        datacontenttype="application/json",
+        partitionkey=key,
+        traceid=trace_id,
+        hops=hops,
+        data=data,
+    )
+    # A line break in valid JSON is white space, and in a stream of server-sent events would end the field.
+    text = msgspec.json.encode(body).decode().replace("\n", " ").replace("\r", " ")
+    return Event(type, f"{source} {id}" if key is None else key, text)
+
+
+def emitted_event(emits: Emits, call: Call, result: bytes | None, max_bytes: int, now: int) -> Event:
+    """The event of a call's success; without data if the result cannot be read, or its fields are too large."""
+    try:
+        fields = decode_params(result) if result else None
+    except (msgspec.DecodeError, RecursionError):
+        fields = None
+    picked = {name: value for name in emits.fields if (value := field_of(fields, name)) is not None}
+    data = msgspec.json.encode(picked)
+    key = field_of(fields, emits.key) if emits.key else None
+    return new_event(
+        f"/tools/{call.tool_name}",
+        call.call_id,
+        emits.type,
+        Raw(data) if fields is not None and len(data) <= max_bytes else ABSENT,
+        None if key is None else as_text(key)[:256],
+        now,
+        call.trace_id,
+        call.hops,
+    )
+
+
+def check_hops(hops: int, most: int) -> None:
+    if hops > most:
+        raise ReachError("too_large", f"a chain of events and calls has passed the hop limit of {most}; is it a loop?")
