@@ -1,1 +1,1 @@
-"""Measures Agent-Reach beside other systems that make a tool call durable. Run it with `python -m benchmark`."""
+"""Measures Agent-Reach beside other systems that make a call or an event durable. Run it with `python -m benchmark`."""

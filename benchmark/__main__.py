@@ -26,12 +26,12 @@ app = App(name="python -m benchmark", version_flags=())
 def run(
     *,
     rounds: PositiveInt = 3,
-    seconds: PositiveFloat = 4.0,
+    seconds: PositiveFloat = 3.0,
     only: Annotated[tuple[RowName, ...], Parameter(negative=(), show_default=False)] = tuple(ROWS),
     peers: bool = True,
     json: Path | None = None,
 ) -> None:
-    """Measure Agent-Reach beside Restate and Taskiq, and print the comparison as Markdown.
+    """Measure Agent-Reach beside Restate, Taskiq and NATS, and print the comparison as Markdown.
 
     Parameters
     ----------
@@ -42,7 +42,7 @@ def run(
     only
         Run this row, and what it is compared with. May be repeated.
     peers
-        Run the peers too. Restate is installed with npm.
+        Run the peers too. Restate is installed with npm, and NATS is built with Go.
     json
         Also write every round's figures to this file.
     """

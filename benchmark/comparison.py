@@ -1,10 +1,9 @@
 """Turns the rounds' measurements into ratios and verdicts."""
 
 from dataclasses import dataclass
-from statistics import median
 
 from benchmark.rows import ROWS, FasterPeer, OwnWorkload, Row
-from benchmark.trials import OURS, PEERS, Results, TrialName, peer_trial_name
+from benchmark.trials import OURS, Results, TrialName
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Medians over the rounds. Only `ours` is known when the baseline was not run."""
+    """Medians over the rounds. Only `ours` is known when there is no baseline, or it was not run."""
 
     ours: float
     baseline_name: str | None = None
@@ -29,7 +28,7 @@ def compare(row_name: str, results: Results) -> Comparison:
     row = ROWS[row_name]
 
     def figure(trial: TrialName) -> float:
-        return median(map(row.metric.read, results[trial]))
+        return row.metric.median(results[trial])
 
     ours = figure(TrialName(OURS, row_name))
     figures = {name: figure(trial) for name, trial in _baseline_trials(row).items() if trial in results}
@@ -37,8 +36,9 @@ def compare(row_name: str, results: Results) -> Comparison:
         return Comparison(ours)
     fastest = (min if row.metric.lower_is_better else max)(figures, key=figures.__getitem__)
     ratio = ours / figures[fastest]
+    good_enough = row.good_enough is not None and row.metric.reaches(ours, row.good_enough)
     first, goal = (
-        None if target is None else Target(target, row.metric.reaches(ratio, target))
+        None if target is None else Target(target, good_enough or row.metric.reaches(ratio, target))
         for target in (row.first, row.goal)
     )
     return Comparison(ours, fastest, figures[fastest], ratio, first, goal)
@@ -46,7 +46,9 @@ def compare(row_name: str, results: Results) -> Comparison:
 
 def _baseline_trials(row: Row) -> dict[str, TrialName]:
     match row.baseline:
-        case FasterPeer(in_flight):
-            return {peer: peer_trial_name(peer, in_flight) for peer in PEERS}
-        case OwnWorkload(name):
-            return {"bare socket": TrialName(OURS, name)}
+        case FasterPeer(peers, load=load):
+            return {peer: TrialName(peer, load) for peer in peers}
+        case OwnWorkload(name, label):
+            return {label: TrialName(OURS, name)}
+        case None:
+            return {}

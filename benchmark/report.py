@@ -8,13 +8,13 @@ import msgspec
 
 from benchmark.comparison import Comparison, Target
 from benchmark.rows import ROWS
-from benchmark.trials import Results, TrialName
+from benchmark.trials import OURS, Results, TrialName
 from reach_cli.bench.measurement import Measurement
 from reach_cli.bench.payloads import PAYLOAD_BYTES
 from reach_cli.bench.workloads import WORKLOADS
 
 COMPARISON_HEADINGS = ("Workload", "Agent-Reach", "Compared with", "Its figure", "Ratio", "First target", "Goal")
-TRIAL_HEADINGS = ("System", "Load", "Calls/s", "Range", "p50 ms", "p99 ms", "CPU µs per call")
+TRIAL_HEADINGS = ("System", "Load", "Per second", "Range", "p50 ms", "p99 ms", "CPU µs for each")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Report:
     def to_markdown(self) -> str:
         method = f"median of {self.rounds} x {self.seconds:g} s, {PAYLOAD_BYTES}-byte messages, all on this machine"
         sections = (
-            _table(COMPARISON_HEADINGS, (_comparison_cells(*item) for item in self.comparisons.items())),
+            _table(COMPARISON_HEADINGS, (_comparison_cells(*item, self.results) for item in self.comparisons.items())),
             _table(TRIAL_HEADINGS, (_trial_cells(*item) for item in self.results.items())),
             "\n".join(f"- {label}: {text}" for label, text in {"Method": method, **self.machine}.items()),
         )
@@ -50,17 +50,21 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *rows))
 
 
-def _comparison_cells(row_name: str, comparison: Comparison) -> Sequence[str]:
-    metric = ROWS[row_name].metric
+def _comparison_cells(row_name: str, comparison: Comparison, results: Results) -> Sequence[str]:
+    row = ROWS[row_name]
+    metric = row.metric
+    rounds = results[TrialName(OURS, row_name)]
+    alternative = _format(f" or {metric.template}", row.good_enough)
 
     def verdict(target: Target | None) -> str:
         if target is None:
             return ""
-        return f"{'≤' if metric.lower_is_better else '≥'} {target.ratio:g}x: {'met' if target.met else 'missed'}"
+        outcome = "met" if target.met else "missed"
+        return f"{'≤' if metric.lower_is_better else '≥'} {target.ratio:g}x{alternative}: {outcome}"
 
     return (
         WORKLOADS[row_name].title,
-        metric.template.format(comparison.ours),
+        ", ".join(each.template.format(each.median(rounds)) for each in (metric, *row.also)),
         comparison.baseline_name or "",
         _format(metric.template, comparison.baseline),
         _format("{:.2f}x", comparison.ratio),

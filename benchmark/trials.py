@@ -12,6 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmark import cpu
+from benchmark.peers.nats_peer import nats_peer
 from benchmark.peers.restate_peer import restate_peer
 from benchmark.peers.taskiq_peer import taskiq_peer
 from benchmark.rows import ROWS, FasterPeer, OwnWorkload
@@ -22,7 +23,12 @@ from reach_cli.bench.throwaway import throwaway_broker
 from reach_cli.bench.workloads import WORKLOADS
 
 OURS = "Agent-Reach"
-PEERS = {"Restate": restate_peer, "Taskiq": taskiq_peer}
+PEERS = {
+    "Restate": restate_peer,
+    "Taskiq": taskiq_peer,
+    "NATS": partial(nats_peer, sync_always=True),
+    "NATS with default sync": partial(nats_peer, sync_always=False),
+}
 
 
 class TrialName(NamedTuple):
@@ -40,22 +46,24 @@ class Trial:
 Results = dict[TrialName, list[Measurement]]
 
 
-def peer_trial_name(peer: str, in_flight: int) -> TrialName:
-    return TrialName(peer, f"{in_flight} in flight")
-
-
 async def run_rounds(row_names: Sequence[str], with_peers: bool, rounds: int, plan: Plan) -> Results:
     async with _trials(row_names, with_peers) as trials:
         results: Results = {trial.name: [] for trial in trials}
+        standing = cpu.own_children()
         for number in range(1, rounds + 1):
             # Every other round runs backwards, so that a machine whose speed drifts favours no system.
             for trial in trials if number % 2 else reversed(trials):
                 await cpu.settle()
                 print(f"Round {number} of {rounds}: {', '.join(trial.name)}", end="", file=sys.stderr, flush=True)
-                measurement = await trial.run(replace(plan, cpu_seconds=partial(cpu.cpu_seconds, trial.processes)))
-                print(f": {measurement.calls_per_second:,.0f} calls/s", file=sys.stderr)
+                measurement = await trial.run(replace(plan, cpu_seconds=partial(_cpu_seconds, trial, standing)))
+                print(f": {measurement.calls_per_second:,.0f} a second", file=sys.stderr)
                 results[trial.name].append(measurement)
     return results
+
+
+def _cpu_seconds(trial: Trial, standing: set[psutil.Process]) -> dict[str, float]:
+    """A process that was not there before the rounds, such as a subscriber, belongs to the running trial."""
+    return cpu.cpu_seconds(trial.processes | (cpu.own_children() - standing))
 
 
 @asynccontextmanager
@@ -63,7 +71,7 @@ async def _trials(row_names: Sequence[str], with_peers: bool) -> AsyncIterator[l
     """Start whatever the rows need, baselines included."""
     baselines = [ROWS[name].baseline for name in row_names]
     workloads = {*row_names, *(baseline.name for baseline in baselines if isinstance(baseline, OwnWorkload))}
-    peer_loads = {baseline.in_flight for baseline in baselines if isinstance(baseline, FasterPeer)}
+    peer_loads = [baseline for baseline in dict.fromkeys(baselines) if isinstance(baseline, FasterPeer)]
 
     async with AsyncExitStack() as stack:
         tool_url = stack.enter_context(echo_tool())
@@ -79,11 +87,11 @@ async def _trials(row_names: Sequence[str], with_peers: bool) -> AsyncIterator[l
         if with_peers and peer_loads:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="reach-peers-")))
             for peer, start in PEERS.items():
+                wanted = [each for each in peer_loads if peer in each.peers + each.for_scale]
+                if not wanted:
+                    continue
                 other_systems = cpu.own_children() - tool
                 load = await stack.enter_async_context(start(folder / peer, tool_url))
                 processes = cpu.own_children() - other_systems
-                trials += [
-                    Trial(peer_trial_name(peer, in_flight), partial(load, in_flight), processes)
-                    for in_flight in sorted(peer_loads, reverse=True)
-                ]
+                trials += [Trial(TrialName(peer, each.load), partial(load, each.size), processes) for each in wanted]
         yield trials

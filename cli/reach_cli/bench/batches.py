@@ -51,6 +51,11 @@ async def run_batches(agents: Sequence[Agent], plan: Plan) -> Measurement:
 async def _complete(client: Client, items: list[Payload]) -> Batch:
     body = {"tool_name": READ_TOOL, "items": items, "concurrency": CONCURRENCY}
     status = await (await send(client.post("/v1/batches").body_json(body))).json()
+    await wait_for_end(client, status)
+    return Batch(status["batch_id"], items)
+
+
+async def wait_for_end(client: Client, status: dict[str, Any]) -> None:
     batch_id = status["batch_id"]
     try:
         async with asyncio.timeout(BATCH_TIMEOUT_SECONDS):
@@ -58,7 +63,6 @@ async def _complete(client: Client, items: list[Payload]) -> Batch:
                 status = await (await send(client.get(f"/v1/batches/{batch_id}?wait=30"))).json()
     except TimeoutError:
         raise BenchmarkError(f"A batch was not complete after {BATCH_TIMEOUT_SECONDS} s: {status}") from None
-    return Batch(batch_id, items)
 
 
 async def _check(client: Client, batch: Batch) -> None:

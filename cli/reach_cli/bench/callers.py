@@ -8,7 +8,6 @@ from typing import Any, Literal
 import aiohttp
 import msgspec
 
-from agent_reach import AgentConnection
 from reach_cli.bench.closed_loop import Caller
 from reach_cli.bench.errors import BenchmarkError
 from reach_cli.bench.fleet import Agent
@@ -68,7 +67,7 @@ async def socket_caller(
 
 @asynccontextmanager
 async def sdk_caller(agent: Agent, tool_name: str) -> AsyncIterator[Caller]:
-    async with AgentConnection(agent.agent_id, agent.broker_url, api_key=agent.key) as connection:
+    async with agent.connection() as connection:
 
         async def call(payload: Payload) -> object:
             response = await connection.call_tool(tool_name, payload, request_id=payload["id"])

@@ -16,10 +16,14 @@ Caller = Callable[[Payload], Awaitable[object]]
 """Sends a payload to the echo tool, through the system under test, and returns the tool's answer."""
 
 
-async def run_closed_loop(callers: Sequence[Caller], plan: Plan) -> Measurement:
-    """Keep one call in flight per caller. Any call that fails, hangs or comes back changed raises BenchmarkError."""
+async def run_closed_loop(callers: Sequence[Caller], plan: Plan, count: Callable[[], int] | None = None) -> Measurement:
+    """Keep one call in flight per caller. Any call that fails, hangs or comes back changed raises BenchmarkError.
+
+    The rate is that of answered calls, or else that at which `count` grows.
+    """
     payloads = unique_payloads()
     latencies: list[float] = []
+    count = count or latencies.__len__
     running = True
 
     async def keep_calling(call: Caller) -> None:
@@ -38,10 +42,10 @@ async def run_closed_loop(callers: Sequence[Caller], plan: Plan) -> Measurement:
                     workers.create_task(keep_calling(call))
                 await asyncio.sleep(plan.warm_up_seconds)
                 latencies.clear()
-                stopwatch = Stopwatch(plan)
+                stopwatch, counted_before = Stopwatch(plan), count()
                 await asyncio.sleep(plan.seconds)
                 running = False
-                measurement = _summarise(stopwatch, latencies)
+                measurement = _summarise(stopwatch, count() - counted_before, latencies)
                 # Calls still in flight are not counted, but they are checked: a lost one must not go unnoticed.
                 drain.reschedule(asyncio.get_running_loop().time() + DRAIN_SECONDS)
     except ExceptionGroup as failures:
@@ -52,9 +56,9 @@ async def run_closed_loop(callers: Sequence[Caller], plan: Plan) -> Measurement:
     return measurement
 
 
-def _summarise(stopwatch: Stopwatch, latencies: Sequence[float]) -> Measurement:
-    if len(latencies) < 2:
+def _summarise(stopwatch: Stopwatch, counted: int, latencies: Sequence[float]) -> Measurement:
+    if len(latencies) < 2 or not counted:
         raise BenchmarkError(f"Too few calls were answered in {stopwatch.elapsed():.1f} s to give a figure.")
-    measurement = stopwatch.stop(len(latencies))
+    measurement = stopwatch.stop(counted)
     percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
     return replace(measurement, p50_ms=percentiles[49] * 1e3, p99_ms=percentiles[98] * 1e3)

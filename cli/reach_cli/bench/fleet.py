@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from agent_reach import AgentConnection, Capability
 from reach_cli.bench.http_client import broker_client, send
 from reach_cli.bench.payloads import PAYLOAD_SCHEMA
 
 AGENT_COUNT = 256
 READ_TOOL = "bench.read"
 WRITE_TOOL = "bench.write"
+CAPABILITIES = {"read": "bench.agent.read", "write": "bench.agent.write"}
+EVENT_TYPE = "bench.event"
 # Every call pays for the limiter, and none is held back by it.
 UNREACHABLE_RATE_LIMIT = {"qps": 1_000_000, "burst": 1_000_000}
 # Every workload opens its sockets anew, and an agent may open only so many a minute per replica.
@@ -26,13 +29,22 @@ class Agent:
     broker_url: str
     key: str
 
+    def connection(self, *capabilities: Capability) -> AgentConnection:
+        return AgentConnection(self.agent_id, self.broker_url, self.key, capabilities=capabilities)
+
 
 async def enrol_fleet(broker: Broker, tool_url: str) -> list[Agent]:
     """Declare the echo tool as a read and as a write, and the agents that may call it. They stay in the registry."""
     agent_ids = [f"bench_{number:03d}" for number in range(AGENT_COUNT)]
+    rights = {
+        "allow": [READ_TOOL, WRITE_TOOL, *CAPABILITIES.values()],
+        "provide": [*CAPABILITIES.values()],
+        "publish": [EVENT_TYPE],
+        "subscribe": [EVENT_TYPE],
+    }
     manifest = {
         "tools": [_tool(READ_TOOL, "read", tool_url), _tool(WRITE_TOOL, "write", tool_url)],
-        "agents": [{"agent_id": name, "allow": [READ_TOOL, WRITE_TOOL], "replicas": REPLICAS} for name in agent_ids],
+        "agents": [{"agent_id": name, "replicas": REPLICAS, **rights} for name in agent_ids],
     }
     agents = []
     async with broker_client(broker.url, broker.operator_key) as admin:

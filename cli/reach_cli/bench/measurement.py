@@ -22,7 +22,7 @@ class Measurement:
     cpu_us_per_call: dict[str, float]
     p50_ms: float | None = None
     p99_ms: float | None = None
-    """The percentiles are None for a batch, whose items are not timed one by one."""
+    """The percentiles are None for batch items and deliveries, which are not timed one by one."""
 
 
 class Stopwatch:

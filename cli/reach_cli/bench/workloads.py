@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from reach_cli.bench.batches import run_batches
+from reach_cli.bench.beside_batch import run_beside_batch
 from reach_cli.bench.callers import sdk_caller, socket_caller
 from reach_cli.bench.closed_loop import Caller, run_closed_loop
+from reach_cli.bench.events import run_events
 from reach_cli.bench.fleet import AGENT_COUNT, READ_TOOL, WRITE_TOOL, Agent
+from reach_cli.bench.invocations import RING_SIZE, run_invocations
 from reach_cli.bench.measurement import Measurement, Plan
 
 Load = Callable[[Sequence[Agent], Plan], Awaitable[Measurement]]
@@ -34,6 +37,8 @@ def _calls(connect: Connect, in_flight: int = AGENT_COUNT) -> Load:
 
 _read = partial(socket_caller, tool_name=READ_TOOL)
 _write = partial(socket_caller, tool_name=WRITE_TOOL)
+_invoke_read = partial(run_invocations, effect="read")
+_invoke_write = partial(run_invocations, effect="write")
 
 WORKLOADS = {
     "read": Workload(f"Waiting read through Kafka, {AGENT_COUNT} agents", _calls(_read)),
@@ -50,4 +55,11 @@ WORKLOADS = {
     "sdk-write": Workload(
         f"Write through the SDK, {AGENT_COUNT} agents", _calls(partial(sdk_caller, tool_name=WRITE_TOOL))
     ),
+    "beside-batch": Workload("One read in flight beside a batch", run_beside_batch),
+    "events-1": Workload("Events to 1 subscription", partial(run_events, subscriptions=1)),
+    "events-10": Workload("Events to 10 subscriptions", partial(run_events, subscriptions=10)),
+    "agents-read": Workload(f"{RING_SIZE} agents invoking each other's read", _invoke_read),
+    "agents-write": Workload(f"{RING_SIZE} agents invoking each other's write", _invoke_write),
+    "agents-one-read": Workload(f"One read in flight among {RING_SIZE} agents", partial(_invoke_read, in_flight=1)),
+    "agents-one-write": Workload(f"One write in flight among {RING_SIZE} agents", partial(_invoke_write, in_flight=1)),
 }
