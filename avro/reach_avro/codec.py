@@ -14,6 +14,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 MARKER = b"\xc3\x01"
+_NULL = ("null", None)
 HEADER_SIZE = len(MARKER) + 8
 
 
@@ -28,8 +29,17 @@ class Codec:
         self._by_header = {_header(schema): parse_schema(schema) for schema in versions}
         self._header = _header(versions[-1])
         self._schema = self._by_header[self._header]
+        self._optional = [
+            (field["name"], kind["type"] if isinstance(kind := field["type"][1], dict) else kind)
+            for field in versions[-1]["fields"]
+            if isinstance(field["type"], list)
+        ]
 
     def encode(self, record: Mapping[str, Any]) -> bytes:
+        # Naming each union's branch spares fastavro from trying them in turn, which is half of its work.
+        record = dict(record)
+        for name, branch in self._optional:
+            record[name] = _NULL if (value := record.get(name)) is None else (branch, value)
         out = io.BytesIO()
         out.write(self._header)
         schemaless_writer(out, self._schema, record)

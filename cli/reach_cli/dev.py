@@ -16,7 +16,7 @@ from reach_cli.wiring import Running, running
 from reach_core.model.keys import key_id_of, new_key_text
 from reach_core.settings import Settings
 
-PARTITIONS = 4
+PARTITIONS = 2  # each costs a disk sync per batch, and more would only let more stream processes join
 _UNKNOWN_YET = {"REACH_KAFKA_BOOTSTRAP": "-", "REACH_REDIS_URL": "-"}
 
 

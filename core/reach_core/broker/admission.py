@@ -1,6 +1,6 @@
 """The checks that need nothing but the registry: permission, then parameters. What passes them is a `Call`."""
 
-import os
+import random
 import re
 from decimal import Decimal
 
@@ -56,7 +56,7 @@ class Admission:
         waiting_read = tool.effect == "read" and mode == "wait" and not (tool.long_running or tool.emits)
         through_kafka = tool.effect == "read" and tool.path == "kafka" and not batch_id
         wait_ms, lifetime_ms = self._time_allowed(tool, request)
-        call_id = f"call_{os.urandom(12).hex()}"
+        call_id = f"call_{random.getrandbits(96):024x}"  # unique, not secret; os.urandom would give up the GIL
         derived_id = None if waiting_read or batch_id else _derived_request_id(tool, request, params)
         now = self._node.now()
         call = Call(

@@ -100,7 +100,7 @@ class Broker:
             ticket.admitted = self.ledger.admit(call, terms)
             ticket.admitted.add_done_callback(partial(self._on_admitted, ticket, identity, request))
         if through_kafka:
-            self.forwarder.forward(ticket, partition_key(admitted.tool, call.agent_id), ticket.admitted)
+            self.forwarder.forward(ticket, partition_key(admitted.tool, call.agent_id))
         return ticket
 
     async def answer(self, identity: Identity, request: CallRequest) -> CallView:

@@ -1,9 +1,10 @@
 """Putting reads on `reach.calls`, each key's in the order accepted."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections import deque
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from agent_reach.errors import ErrorInfo, ReachError
@@ -16,10 +17,20 @@ from reach_core.model.audit import audit_call
 from reach_core.model.call import Call, failed
 from reach_core.store.blobs import folder_of
 from reach_core.store.messages import Message
-from reach_core.store.producer import ProduceFailed, Producer
+from reach_core.store.producer import Producer
 
 LARGEST_INLINE_PARAMS = 900_000  # under Kafka's limit for a record, whatever the setting says
 PARAMS_OUTLIVE_DEADLINE_MS = 3_600_000
+
+
+class _Parcel(Struct):
+    """A read that is not yet in the producer's hands."""
+
+    ticket: Ticket
+    key: str
+    params: bytes
+    ready: bool = False
+    wanted: bool = True
 
 
 class Forwarder:
@@ -29,86 +40,81 @@ class Forwarder:
         self._ledger = ledger
         self._trail = trail
         self._inline = min(node.settings.max_inline_bytes, LARGEST_INLINE_PARAMS)
-        self._last_in_line: dict[str, asyncio.Future[None]] = {}
+        self._lines: dict[str, deque[_Parcel]] = {}
 
     def reserve_blob(self, call: Call) -> None:
         """Decide, before the call is recorded, whether its parameters go by reference."""
         if len(call.params) > self._inline:
             call.params_blob = f"{folder_of(call.agent_id, call.call_id)}/params"
 
-    def forward(self, ticket: Ticket, key: str, recorded: Awaitable[Message] | None = None) -> None:
-        ahead = self._last_in_line.get(key)
-        if not (ahead or recorded or ticket.call.params_blob):
-            self._send_waiting_read(ticket.call, key)
-            return
+    def forward(self, ticket: Ticket, key: str) -> None:
         # Recording and storing take time, in which a later call of the lane must not overtake this one.
-        sent = self._last_in_line[key] = asyncio.get_running_loop().create_future()
-        self._node.tasks.spawn(self._forward_in_turn(ticket, key, recorded, ahead, sent))
+        parcel = _Parcel(ticket, key, ticket.call.params)
+        self._lines.setdefault(key, deque()).append(parcel)
+        if ticket.admitted:
+            ticket.admitted.add_done_callback(partial(self._on_admitted, parcel))
+        else:
+            self._prepare(parcel)
 
-    async def _forward_in_turn(
-        self,
-        ticket: Ticket,
-        key: str,
-        recorded: Awaitable[Message] | None,
-        ahead: asyncio.Future[None] | None,
-        sent: asyncio.Future[None],
-    ) -> None:
-        params = ticket.call.params
+    def _on_admitted(self, parcel: _Parcel, admitted: asyncio.Future[Message]) -> None:
+        # A repeat produces a logged call again, since its first edge may have died before it could.
+        parcel.wanted = not admitted.exception() and admitted.result().phase == "logged"
+        self._prepare(parcel)
+
+    def _prepare(self, parcel: _Parcel) -> None:
+        if parcel.wanted and parcel.ticket.call.params_blob:
+            self._node.tasks.spawn(self._put_aside(parcel))
+        else:
+            self._release(parcel)
+
+    async def _put_aside(self, parcel: _Parcel) -> None:
+        call, blobs = parcel.ticket.call, self._node.blobs
         try:
-            try:
-                # A repeat produces a logged call again, since its first edge may have died before it could.
-                if recorded and (await recorded).phase != "logged":
-                    return
-                call = ticket.call
-                call.params = await self._put_aside(call, params)
-            finally:
-                if ahead:
-                    await ahead
-                sent.set_result(None)  # the next in line resumes only after the lines below
-                if self._last_in_line.get(key) is sent:
-                    del self._last_in_line[key]
-            if not call.recorded:
-                self._send_waiting_read(call, key)
-                return
-            await self.producer.send_all([self._record(call, key)])
-            ticket.accept("queued")
-        except (ProduceFailed, ReachError) as error:
-            await self._withdraw(ticket, error)
+            lifetime = call.deadline - self._node.now() + PARAMS_OUTLIVE_DEADLINE_MS
+            await blobs.keep(folder_of(call.agent_id, call.call_id), lifetime)
+            await blobs.write(call.params_blob or "", parcel.params)
+        except ReachError as error:
+            parcel.wanted = False
+            self._fail(parcel.ticket, error, may_be_queued=False)
+        finally:
+            parcel.params = b""
+            self._release(parcel)
 
-    async def _put_aside(self, call: Call, params: bytes) -> bytes:
-        """What of the parameters goes into the Kafka record."""
-        if not call.params_blob:
-            return params
-        lifetime = call.deadline - self._node.now() + PARAMS_OUTLIVE_DEADLINE_MS
-        await self._node.blobs.keep(folder_of(call.agent_id, call.call_id), lifetime)
-        await self._node.blobs.write(call.params_blob, params)
-        return b""
+    def _release(self, parcel: _Parcel) -> None:
+        parcel.ready = True
+        line = self._lines[parcel.key]
+        while line and line[0].ready:
+            if (first := line.popleft()).wanted:
+                self._send(first)
+        if not line:
+            del self._lines[parcel.key]
 
-    def _record(self, call: Call, key: str) -> tuple[str, str, bytes]:
-        value = CALL.encode(asdict(call))
+    def _send(self, parcel: _Parcel) -> None:
+        call = parcel.ticket.call
+        call.params = parcel.params
+        record = "calls", parcel.key, CALL.encode(asdict(call))
         call.params = b""  # the ticket may live for days
-        return "calls", key, value
+        self.producer.send(record, partial(self._on_delivery, parcel.ticket), awaited=call.recorded)
 
-    def _send_waiting_read(self, call: Call, key: str) -> None:
-        self.producer.send(self._record(call, key), partial(self._on_delivery, call))
-
-    def _on_delivery(self, call: Call, error: object, _: object) -> None:
+    def _on_delivery(self, ticket: Ticket, error: object, _: object) -> None:
         if error:
-            self._give_up_on(call, _not_queued(error, may_be_queued=True))
+            self._fail(ticket, error, may_be_queued=True)
+        else:
+            ticket.accept("queued")
 
-    def _give_up_on(self, waiting_read: Call, error: ErrorInfo) -> None:
-        outcome = failed(error)
-        self._trail.keep(audit_call(waiting_read, outcome, self._node.now()))
-        self._trail.ended(waiting_read, outcome)
-        self._ledger.reply(waiting_read, outcome)
-
-    async def _withdraw(self, ticket: Ticket, cause: Exception) -> None:
-        error = _not_queued(cause, may_be_queued=False)
-        if not ticket.call.recorded:
-            self._give_up_on(ticket.call, error)
+    def _fail(self, ticket: Ticket, cause: object, may_be_queued: bool) -> None:
+        call = ticket.call
+        if call.recorded:
+            self._node.tasks.spawn(self._withdraw(ticket, cause))
             return
+        outcome = failed(_not_queued(cause, may_be_queued))
+        self._trail.keep(audit_call(call, outcome, self._node.now()))
+        self._trail.ended(call, outcome)
+        self._ledger.reply(call, outcome)
+
+    async def _withdraw(self, ticket: Ticket, cause: object) -> None:
         # A failed produce can hide a success, so "not started" is said only once the record is fenced off.
-        if not await self._ledger.end(ticket.call, "", failed(error)):
+        if not await self._ledger.end(ticket.call, "", failed(_not_queued(cause, may_be_queued=False))):
             ticket.accept(ticket.state)
 
 

@@ -43,7 +43,8 @@ class Ledger:
                 self.held[answer.id] = first
 
         admitted = self.store.admit(call, terms)
-        admitted.add_done_callback(hold)
+        if terms.route == "here":
+            admitted.add_done_callback(hold)
         return admitted
 
     async def end(
@@ -53,16 +54,20 @@ class Ledger:
         tool = self._node.registry.current.tools.get(call.tool_name)
         event = await self._emitted(tool.emits, call, outcome) if tool and tool.emits and not outcome.error else None
         audit = audit_call(call, outcome, self._node.now())
-        ended = self.store.finish(call, token, outcome, audit, waiter, abort, event)
+        # A future of its own, since the script tells every node but this one: a cancelled caller must not silence that.
+        told = asyncio.get_running_loop().create_future()
 
         def announce(ended: asyncio.Future[bool]) -> None:
+            if not told.done():
+                told.set_result(None)
             if not ended.exception() and ended.result():
                 self._trail.ended(call, outcome)
                 self.publish(call.call_id, outcome.state, outcome)
 
-        # Shielded, since the script tells every node but this one: a cancelled caller must not silence that.
+        ended = self.store.finish(call, token, outcome, audit, waiter, abort, event)
         ended.add_done_callback(announce)
-        return await asyncio.shield(ended)
+        await told
+        return ended.result()
 
     async def _emitted(self, emits: Emits, call: Call, outcome: Outcome) -> Event:
         result = bytes(outcome.result or b"")

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
@@ -28,7 +30,7 @@ class Producer:
     def __init__(self, settings: Settings, linger_ms: int) -> None:
         self.reachable = True
         self._topics = {topic: topic_name(settings, topic) for topic in TOPICS}
-        self._this_turn: list[tuple[Record, OnDelivery]] = []
+        self._this_turn: dict[str, list[dict[str, Any]]] = {}
         self._config = client_config(settings) | {
             "partitioner": "murmur2_random",
             "enable.idempotence": True,
@@ -46,13 +48,20 @@ class Producer:
         self._probe: asyncio.Task[None] | None = None
         self._timer = self._loop.call_later(IDLE_POLL, self._poll)
 
-    def send(self, record: Record, on_delivery: OnDelivery) -> None:
-        """Queue a record whose report is in no hurry."""
+    def send(self, record: Record, on_delivery: OnDelivery, awaited: bool) -> None:
+        """Queue a record. Unless its report is `awaited`, that may be a little late."""
         # A turn of the loop's records go to the library together. One by one, each would become a request of its
         # own, which costs Kafka a disk sync; lingering instead would delay a lone call.
         if not self._this_turn:
             self._loop.call_soon(self._produce)
-        self._this_turn.append((record, on_delivery))
+        if awaited:
+            on_delivery = partial(self._on_awaited, on_delivery)
+            self._awaited += 1
+            if self._awaited == 1:
+                self._timer.cancel()
+                self._timer = self._loop.call_later(self._quick_poll, self._poll)
+        topic, key, value = record
+        self._this_turn.setdefault(topic, []).append({"key": key or "", "value": value, "callback": on_delivery})
 
     def send_all(self, records: Iterable[Record]) -> asyncio.Future[None]:
         """Queue records now. The future says when Kafka has them all, or fails with `ProduceFailed`."""
@@ -62,19 +71,15 @@ class Producer:
         def count(error: object, _: object = None) -> None:
             nonlocal outstanding
             outstanding -= 1
-            if error and not done.done():
+            if done.done():
+                return
+            if error:
                 done.set_exception(ProduceFailed(str(error)))
-            if not outstanding:
-                self._awaited -= 1
-                if not done.done():
-                    done.set_result(None)
+            elif not outstanding:
+                done.set_result(None)
 
-        self._awaited += 1
-        if self._awaited == 1:
-            self._timer.cancel()
-            self._timer = self._loop.call_later(self._quick_poll, self._poll)
         for record in records:
-            self.send(record, count)
+            self.send(record, count, awaited=True)
             outstanding += 1
         count(None)
         return done
@@ -86,13 +91,21 @@ class Producer:
         self._producer.purge()
         self._producer.poll(0)
 
+    def _on_awaited(self, on_delivery: OnDelivery, error: object, message: object) -> None:
+        self._awaited -= 1
+        on_delivery(error, message)
+
     def _produce(self) -> None:
-        records, self._this_turn = self._this_turn, []
-        for (topic, key, value), on_delivery in records:
+        by_topic, self._this_turn = self._this_turn, {}
+        for topic, messages in by_topic.items():
             try:
-                self._producer.produce(self._topics[topic], value, key, on_delivery=on_delivery)
+                if self._producer.produce_batch(self._topics[topic], messages) == len(messages):
+                    continue
             except (BufferError, KafkaException) as error:
-                on_delivery(error, None)
+                messages = [message | {"_error": error} for message in messages]
+            for message in messages:
+                if "_error" in message:
+                    message["callback"](message["_error"], None)
 
     def _poll(self) -> None:
         try:
@@ -102,6 +115,7 @@ class Producer:
         finally:
             if self._broken:
                 self._replace()
+            self._timer.cancel()  # a report may have led to a send that set one
             self._timer = self._loop.call_later(self._quick_poll if self._awaited else IDLE_POLL, self._poll)
 
     def _on_error(self, error: KafkaError) -> None:

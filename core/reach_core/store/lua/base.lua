@@ -19,14 +19,14 @@ local function write(command, key, ...)
 end
 
 -- Documents are MessagePack tables. Each is read at most once a run, and written once at its end.
-local documents, lifetimes = {}, {}
+local documents, lifetimes, absent = {}, {}, {}
 
 local function load(key)
   local document = documents[key]
   if document == nil then
     local packed = read('GET', key)
     document = packed and cmsgpack.unpack(packed)
-    documents[key] = document
+    documents[key], absent[key] = document, not packed or nil
   end
   return document
 end
@@ -44,7 +44,7 @@ local function flush_documents()
   for key, lifetime in pairs(lifetimes) do
     local document = documents[key]
     if not document then
-      write('DEL', key)
+      if not absent[key] then write('DEL', key) end
     elseif lifetime > 0 then
       write('SET', key, cmsgpack.pack(document), 'PX', lifetime)
     else
