@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import random
 import time
 from dataclasses import dataclass
 
@@ -19,6 +18,7 @@ from reach_core.store.messages import Message, as_text
 
 LIVENESS_SECONDS = 0.5
 GRANT_LEEWAY_MS = 300_000  # for the provider's clock
+MAX_MESSAGE, MAX_ERROR_BYTES = 1000, 16_384
 _decode_reply = msgspec.json.Decoder(ProviderReply).decode
 
 
@@ -40,14 +40,17 @@ class AgentAdapter:
 
     async def invoke(self, invocation: Invocation) -> Attempt:
         offer, began = invocation.endpoint, time.monotonic()
-        attempt = await self._relay(invocation)
-        if isinstance(attempt, NotSent):  # it may have connected, or moved, a moment ago
+        if not self._providers.nodes_of(offer):  # it may have connected a moment ago
             await self._providers.refresh()
-            attempt = await self._relay(invocation)
-        if not isinstance(attempt, NotSent):
-            refused = isinstance(attempt, Failed) and not attempt.tool_at_fault
-            self._providers.trust.observe(offer, refused or isinstance(attempt, Done), time.monotonic() - began)
-        return attempt
+        tried: list[str] = []
+        while node_id := self._providers.pick_node(offer, tried):
+            if attempt := await self._relay(invocation, node_id):
+                refused = isinstance(attempt, Failed) and not attempt.tool_at_fault
+                self._providers.trust.observe(offer, refused or isinstance(attempt, Done), time.monotonic() - began)
+                return attempt
+            tried.append(node_id)
+            await self._providers.refresh()  # it may have moved
+        return NotSent(f"{offer.partition('/')[2]}, which provides {invocation.tool.name}, is not connected")
 
     async def poll(self, invocation: Invocation, location: str) -> Attempt:
         return Unknown(f"{invocation.tool.name} became a capability while its job ran")
@@ -58,13 +61,11 @@ class AgentAdapter:
     async def close(self) -> None:
         """Holds no connection of its own."""
 
-    async def _relay(self, invocation: Invocation) -> Attempt:
+    async def _relay(self, invocation: Invocation, node_id: str) -> Attempt | None:
+        """None when that edge says that it did not hand the call on."""
         offer, provider = invocation.endpoint, invocation.endpoint.partition("/")[2]
-        offline = NotSent(f"{provider}, which provides {invocation.tool.name}, is not connected")
-        if not (nodes := self._providers.nodes_of(offer)):
-            return offline
         id, began = f"{self._node.id}-i{next(self._numbers)}", time.monotonic()
-        relayed = _Relayed(invocation, random.choice(nodes), asyncio.get_running_loop().create_future())
+        relayed = _Relayed(invocation, node_id, asyncio.get_running_loop().create_future())
         order = as_text(self._order(invocation, provider))
         self._relayed[id] = relayed
         self._node.send(
@@ -81,7 +82,7 @@ class AgentAdapter:
         finally:
             del self._relayed[id]
         if answer.body is None:
-            return offline if answer.state == "unsent" else Unknown(f"{provider} went away before it answered")
+            return None if answer.state == "unsent" else Unknown(f"{provider} went away before it answered")
         return await self._read(invocation, provider, _decode_reply(answer.body))
 
     def _order(self, invocation: Invocation, provider: str) -> InvocationOrder:
@@ -94,9 +95,12 @@ class AgentAdapter:
     async def _read(self, invocation: Invocation, provider: str, reply: ProviderReply) -> Attempt:
         name = invocation.tool.name
         if error := reply.error:
-            details = {"provider": provider, "error": error}
             broke = error.code in ("tool_failed", "unavailable", "timeout")
-            return Failed(ErrorInfo("tool_failed", f"{name}: {error.message[:1000]}", True, None, details), broke)
+            message = error.message[:MAX_MESSAGE]
+            if len(msgspec.json.encode(error)) > MAX_ERROR_BYTES:  # an error is kept whole in the call's record
+                error = ErrorInfo(error.code[:MAX_MESSAGE], message, True)
+            details = {"provider": provider, "error": error}
+            return Failed(ErrorInfo("tool_failed", f"{name}: {message}", True, None, details), broke)
         result = bytes(reply.data or b"null")
         declared = self._node.registry.current.providers.get(name, {}).get(provider)
         try:

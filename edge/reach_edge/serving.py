@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from agent_reach.errors import ReachError
 from agent_reach.wire import Reply
 from agent_reach.wire_providers import ProviderReply
 from reach_core.broker.broker import Broker
 from reach_core.gatherer import Gatherer
 from reach_core.store.messages import Message, as_text
 
+PROGRESS_SECONDS = 0.02
 Push = Callable[[str, str, str | None, Reply], None]
 """Sends an envelope: its type, the invocation's id, a trace id and the payload."""
 
@@ -32,6 +34,7 @@ class Serving:
         self._node = broker.node
         self._by_offer: dict[str, list[Provider]] = {}
         self._by_invocation: dict[str, Provider] = {}
+        self._progress: dict[str, float] = {}
         self._announcements: Gatherer[None] = Gatherer(lambda _: broker.providers.announce(self._by_offer))
         self._node.on_mail |= {"invoke": self._invoke, "withdraw": self._withdraw}
         self._node.tasks.repeat(self._announcements.step)
@@ -58,9 +61,20 @@ class Serving:
         if id not in provider.open:
             return
         if final:
-            self._close(provider, Message("invoked", id, body=as_text(reply)))
+            try:
+                body = as_text(reply)
+            except UnicodeError:
+                raise ReachError("bad_request", "payload.data is not UTF-8") from None
+            self._close(provider, Message("invoked", id, body=body))
         elif reply.progress is not None:
-            self._node.send(provider.open[id], Message("invoked", id, progress=reply.progress))
+            if id not in self._progress:  # only the latest goes on, so that a tight loop cannot flood Redis
+                asyncio.get_running_loop().call_later(PROGRESS_SECONDS, self._relay_progress, id)
+            self._progress[id] = reply.progress
+
+    def _relay_progress(self, id: str) -> None:
+        progress, provider = self._progress.pop(id, None), self._by_invocation.get(id)
+        if provider and progress is not None:
+            self._node.send(provider.open[id], Message("invoked", id, progress=progress))
 
     def _invoke(self, message: Message) -> None:
         providers = None if self._broker.draining else self._by_offer.get(message.offer)
@@ -78,5 +92,6 @@ class Serving:
             provider.push("tool.cancel", message.id, None, Reply())
 
     def _close(self, provider: Provider, answer: Message) -> None:
+        self._relay_progress(answer.id)
         del self._by_invocation[answer.id]
         self._node.send(provider.open.pop(answer.id), answer)

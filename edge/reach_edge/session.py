@@ -184,9 +184,11 @@ class Session:
 
     async def _provide(self, offers: list[Capability], data: dict[str, Any]) -> dict[str, Any]:
         edge, identity, settings = self._edge, self.identity, self._edge.settings
-        data |= {"grant_key": grant_key(settings.signing_secret), "capabilities": [offer.name for offer in offers]}
-        limits = (settings.max_tools, settings.max_schema_bytes)
-        await edge.admin.change(identity, lambda now: plan_provide(now, identity, offers, *limits))
+        data["capabilities"] = [offer.name for offer in offers]
+        if offers:
+            data["grant_key"] = grant_key(settings.signing_secret)
+            limits = (settings.max_tools, settings.max_schema_bytes)
+            await edge.admin.change(identity, lambda now: plan_provide(now, identity, offers, *limits))
         if not self._closed:
             await asyncio.shield(
                 edge.serving.serve(self._provider, {f"{each.name}/{identity.agent_id}" for each in offers})

@@ -60,12 +60,17 @@ def capability(name: str | None = None, **options: Any) -> Callable[[Callable[..
         ]
         arguments = msgspec.defstruct("Input", fields, kw_only=True)
 
-        def handler(payload: Any) -> Any:
+        def call(payload: Any) -> Any:
             try:
-                return function(**msgspec.structs.asdict(msgspec.convert(payload, arguments)))
+                given = msgspec.convert(payload, arguments)
             except msgspec.ValidationError as error:
                 raise ReachError("invalid_params", str(error)) from None
+            return function(**msgspec.structs.asdict(given))
 
+        async def call_async(payload: Any) -> Any:
+            return msgspec.to_builtins(await call(payload))
+
+        handler = call_async if inspect.iscoroutinefunction(function) else lambda p: msgspec.to_builtins(call(p))
         output = _schema_of(hints["return"]) if "return" in hints else None
         description = inspect.getdoc(function) or ""
         return Capability(

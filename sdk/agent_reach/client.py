@@ -5,11 +5,12 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
-from agent_reach.connection import AgentConnection, Handler, Observer
+from agent_reach.connection import AgentConnection, Observer
 from agent_reach.handles import BatchHandle, CallHandle
 from agent_reach.log import reach_logger
+from agent_reach.provider import Handler
 from agent_reach.response import ToolResponse
 from agent_reach.wire import BatchView
 from agent_reach.wire_providers import Match
@@ -190,17 +191,12 @@ class AgentReachClient:
     def unsubscribe(self, name: str) -> None:
         self._connected().run(self._connection.unsubscribe(name))
 
-    def on_invoke(self, handler: Handler, capability: str | None = None) -> Handler:
-        """Returns once the capability is offered, or will be on connecting."""
-
-        async def serve() -> None:
-            self._connection.on_invoke(handler, capability)
-            await self._connection.register()
-
-        if self._thread is None:
-            return self._connection.on_invoke(handler, capability)
-        self._thread.run(serve())
-        return handler
+    @overload
+    def on_invoke(self, handler: Handler, capability: str | None = None) -> Handler: ...
+    @overload
+    def on_invoke(self, *, capability: str | None = None) -> Callable[[Handler], Handler]: ...
+    def on_invoke(self, handler: Any = None, capability: str | None = None) -> Any:
+        return self._connection.on_invoke(handler, capability)
 
     def discover(self, *arguments: Any, **options: Any) -> list[Match]:
         return self._connected().run(self._connection.discover(*arguments, **options))

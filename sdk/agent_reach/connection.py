@@ -4,8 +4,10 @@ import asyncio
 import os
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, Literal, Self, TypeVar
+from functools import partial
+from typing import Any, Literal, Self, TypeVar, overload
 
 import msgspec
 
@@ -16,7 +18,7 @@ from agent_reach.handlers import chain
 from agent_reach.handles import BatchHandle, CallHandle
 from agent_reach.http_transport import HttpTransport
 from agent_reach.log import reach_logger
-from agent_reach.provider import Provider
+from agent_reach.provider import Handler, Provider
 from agent_reach.publisher import Publisher
 from agent_reach.response import ToolResponse, to_response
 from agent_reach.socket_transport import SocketTransport
@@ -38,9 +40,9 @@ from agent_reach.wire_events import Publication
 from agent_reach.wire_providers import Match, Search
 
 Observer = TypeVar("Observer", bound=Callable[[ToolResponse], object])
-Handler = TypeVar("Handler", bound=Callable[[Any], Any])
 Price = float | Decimal | str
 DEFAULT_WAIT = DEFAULT_WAIT_MS / 1000
+WITHDRAW_SECONDS = 1.0
 UPLOAD_CHUNK_BYTES = 256 * 1024
 
 
@@ -110,7 +112,7 @@ class AgentConnection:
         self._publisher, self._subscriptions = Publisher(transport), Subscriptions(api, transport)
         transport.on_push |= dict.fromkeys(("tool.invoke", "tool.cancel"), self._provider.on_push)
         transport.on_push |= dict.fromkeys(("event", "disconnected"), self._subscriptions.on_push)
-        if self._provider.served():
+        if self._provider.capabilities:
             try:
                 await self.register()
             except BaseException:
@@ -122,6 +124,9 @@ class AgentConnection:
         if self._open:
             api, transport = self._open
             await self._subscriptions.close()
+            if self._provider.capabilities and transport.standing.pop("register", None):
+                with suppress(TimeoutError):  # once this is answered, no invocation is on its way here
+                    await asyncio.wait_for(transport.ask("register", Registration(capabilities=[])), WITHDRAW_SECONDS)
             await self._provider.close()
             await transport.close()
             await asyncio.gather(*self._completions)
@@ -134,9 +139,11 @@ class AgentConnection:
         return observer
 
     async def register(self, tags: Sequence[str] | None = None) -> dict[str, Any]:
-        """Offer the capabilities that have handlers, and optionally narrow the tags. It lasts through reconnections."""
+        """Optionally narrow the tags, which lasts through reconnections. `connect()` has offered the capabilities."""
         _, transport = self._connected()
-        registration = Registration(transport.tags if tags is None else list(tags), self._provider.served() or None)
+        registration = Registration(
+            transport.tags if tags is None else list(tags), self._provider.declarations() or None
+        )
         reply, _ = await transport.ask("register", registration)
         if reply.error:
             raise ReachError.of(reply.error)
@@ -280,17 +287,17 @@ class AgentConnection:
         await self._subscriptions.stop(name)
         await api.request("DELETE", subscription_path(name), dict[str, Any])
 
-    def on_invoke(self, handler: Handler, capability: str | None = None) -> Handler:
+    @overload
+    def on_invoke(self, handler: Handler, capability: str | None = None) -> Handler: ...
+    @overload
+    def on_invoke(self, *, capability: str | None = None) -> Callable[[Handler], Handler]: ...
+    def on_invoke(self, handler: Any = None, capability: str | None = None) -> Any:
         """Serve one capability, or all that have no handler of their own. It takes the payload and returns the output.
 
-        Set before `connect()`, it is offered by then; set later, it is offered shortly, or once `register()` returns.
+        Call it or decorate with it, before or after `connect()`.
         """
-        if not self._provider.capabilities or capability not in (None, *self._provider.capabilities):
-            raise ValueError(f"pass the Capability {capability or ''} in `capabilities` first")
-        self._provider.handlers[capability] = handler
-        if self._open:
-            self._keep(self._register_later())
-        return handler
+        serve = partial(self._provider.set_handler, capability=capability)
+        return serve if handler is None else serve(handler)
 
     async def discover(
         self,
@@ -326,7 +333,7 @@ class AgentConnection:
             if not offered:
                 message = f"{target_agent_id} provides nothing that {self.agent_id} may use"
                 return self._observed(ToolResponse(error=ErrorInfo("not_found", message, False)))
-            if len(offered) > 1:
+            if len(offered) > 1 and offered[0].online == offered[1].online:  # one it has given up is offline
                 message = f"{target_agent_id} provides several capabilities; name one with capability="
                 return self._observed(ToolResponse(error=ErrorInfo("bad_request", message, False)))
             name = self._only_capability[target_agent_id or ""] = offered[0].capability_name
@@ -334,12 +341,6 @@ class AgentConnection:
         if response.error:
             self._only_capability.pop(target_agent_id or "", None)
         return response
-
-    async def _register_later(self) -> None:
-        try:
-            await self.register()
-        except ReachError as error:
-            reach_logger.error("the capabilities are not offered: %s", error)
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -21,7 +21,9 @@ from agent_reach.transport import Push
 from agent_reach.wire import to_raw
 from agent_reach.wire_providers import GrantClaims, InvocationOrder, ProviderReply, params_digest
 
-WRITES_REMEMBERED = 10_000
+Handler = TypeVar("Handler", bound=Callable[[Any], Any])
+WRITES_REMEMBERED, ANSWER_BYTES_REMEMBERED = 10_000, 16 << 20
+HANDLER_PATIENCE = FINISH_PATIENCE = 5.0
 _current: contextvars.ContextVar["Invocation"] = contextvars.ContextVar("invocation")
 
 
@@ -55,10 +57,18 @@ class Provider:
         self._agent_id = agent_id
         self._running: dict[str, asyncio.Task[None]] = {}
         self._writes: OrderedDict[str, asyncio.Future[ProviderReply]] = OrderedDict()
+        self._answer_sizes: OrderedDict[str, int] = OrderedDict()
+        self._answer_bytes = 0
 
-    def served(self) -> list[dict[str, Any]]:
-        """The capabilities that have a handler, in JSON-LD. Offering one before that would only fail its calls."""
-        return [each.to_json_ld() for name, each in self.capabilities.items() if {name, None} & self.handlers.keys()]
+    def declarations(self) -> list[dict[str, Any]]:
+        return [each.to_json_ld() for each in self.capabilities.values()]
+
+    def set_handler(self, handler: Handler, capability: str | None) -> Handler:
+        """Safe on any thread."""
+        if not self.capabilities or capability not in (None, *self.capabilities):
+            raise ValueError(f"pass {capability or 'a Capability'} in `capabilities` first")
+        self.handlers[capability] = handler
+        return handler
 
     def on_push(self, push: Push) -> None:
         if push.type == "tool.invoke":
@@ -68,9 +78,12 @@ class Provider:
             running.cancel()
 
     async def close(self) -> None:
-        for task in self._running.values():
+        """Give what is running a moment to answer, since a write that is cut short ends unknown."""
+        if running := set(self._running.values()) - {asyncio.current_task()}:
+            await asyncio.wait(running, timeout=FINISH_PATIENCE)
+        for task in running:
             task.cancel()
-        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await asyncio.gather(*running, return_exceptions=True)
 
     async def _serve(self, push: Push) -> None:
         order = msgspec.json.decode(push.reply.data, type=InvocationOrder)
@@ -125,7 +138,29 @@ class Provider:
             first.set_result(reply)
             if reply.error and offered.idempotent:  # for which another attempt is the point
                 self._writes.pop(claims.call_id, None)
+            else:
+                self._count_answer(claims.call_id, len(reply.data or b""))
         return reply
+
+    def _count_answer(self, call_id: str, size: int) -> None:
+        """Beyond a budget the oldest answers are dropped, though not the fact that their writes ran."""
+        self._answer_sizes[call_id] = size
+        self._answer_bytes += size
+        while self._answer_bytes > ANSWER_BYTES_REMEMBERED or len(self._answer_sizes) > WRITES_REMEMBERED:
+            oldest, size = self._answer_sizes.popitem(last=False)
+            self._answer_bytes -= size
+            if oldest in self._writes:
+                self._writes[oldest] = dropped = asyncio.get_running_loop().create_future()
+                dropped.set_result(_failure("conflict", "this call has run already, and its answer is no longer kept"))
+
+    async def _handler_of(self, capability: str, timeout_ms: int) -> Callable[[Any], Any]:
+        """A program may set its handler just after connecting, when a call can already be here."""
+        give_up = time.monotonic() + min(HANDLER_PATIENCE, timeout_ms / 2000)
+        while not (handler := self.handlers.get(capability) or self.handlers.get(None)):
+            if time.monotonic() > give_up:
+                raise ReachError("not_found", f"{self._agent_id} has set no handler for {capability}")
+            await asyncio.sleep(0.01)
+        return handler
 
     async def _run(self, push: Push, order: InvocationOrder, claims: GrantClaims) -> ProviderReply:
         loop = asyncio.get_running_loop()
@@ -139,14 +174,15 @@ class Provider:
         _current.set(invocation := Invocation(*about, report_progress))
         chain.set((push.trace_id, order.hops + 1))
         try:
-            handler = self.handlers.get(claims.capability) or self.handlers[None]
+            handler = await self._handler_of(claims.capability, order.timeout_ms)
             return ProviderReply(to_raw(await run_handler(handler, json.loads(order.params))))
         except asyncio.CancelledError:
             invocation.cancelled.set()
             raise
-        except ReachError as error:
-            return ProviderReply(error=error.info)
         except Exception as error:
+            # With a call_id, it is the outcome of a call of the provider's own, which the caller may not see.
+            if isinstance(error, ReachError) and not error.call_id:
+                return ProviderReply(error=error.info)
             reach_logger.exception("the handler of %s failed", claims.capability)
             # Only the type: the text of an exception is not meant for another agent.
             return _failure("tool_failed", f"the provider's handler raised {type(error).__name__}")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,11 +43,13 @@ async def _tour(local: LocalBroker) -> None:
     console, tools = Console(markup=False, highlight=False, soft_wrap=True), SampleTools()
     async with tools.serving(), Api(local.url, local.operator_key) as operator:
         await operator.request("POST", "/v1/admin/apply", dict[str, Any], json={"manifest": tools.manifest()})
-        issued = await operator.request(
-            "POST", "/v1/admin/keys", dict[str, str], json={"role": "agent", "name": "support"}
-        )
-        async with AgentConnection("support", local.url, issued["key"]) as agent:
-            stage = Stage(agent, tools, await agent.callback_secret())
+        keys = {}
+        for name in ("support", "desk"):
+            asked = {"role": "agent", "name": name}
+            keys[name] = (await operator.request("POST", "/v1/admin/keys", dict[str, str], json=asked))["key"]
+        async with AgentConnection("support", local.url, keys["support"]) as agent:
+            desk = partial(AgentConnection, "desk", local.url, keys["desk"])
+            stage = Stage(agent, tools, await agent.callback_secret(), desk)
             for number, stop in enumerate(STOPS, 1):
                 console.print(f"\n{number}. {stop.__doc__}", style="bold")
                 async for line in stop(stage):

@@ -44,7 +44,11 @@ class SampleTools:
             {"name": "order.archive", "endpoint": f"{self.url}/archive", "effect": "read"},
             {"name": "payroll.refund", "endpoint": f"{self.url}/refund"},
         ]
-        return {"tools": tools, "agents": [{"agent_id": "support", "allow": ["weather.*", "order.*"]}]}
+        agents = [
+            {"agent_id": "support", "allow": ["weather.*", "order.*", "ticket.*"], "publish": ["ticket.*"]},
+            {"agent_id": "desk", "provide": ["ticket.*"], "subscribe": ["ticket.*"]},
+        ]
+        return {"tools": tools, "agents": agents}
 
     async def weather(self, request: web.Request) -> web.Response:
         city = (await request.json())["city"]

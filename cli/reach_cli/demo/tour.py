@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from standardwebhooks import Webhook
 
-from agent_reach import AgentConnection, ToolResponse
+from agent_reach import AgentConnection, Capability, Event, ToolResponse
 from reach_cli.demo.tools import SampleTools
 
 Lines = AsyncIterator[str]
@@ -18,6 +18,8 @@ class Stage:
     agent: AgentConnection
     tools: SampleTools
     callback_secret: str
+    desk: Callable[..., AgentConnection]
+    """Makes a connection of a second agent."""
 
 
 def _said(response: ToolResponse) -> str:
@@ -89,4 +91,28 @@ async def large_result(stage: Stage) -> Lines:
     yield f"{len(response.data):,} orders, {response.result_ref.size:,} bytes, by reference"
 
 
-STOPS = (read, write, retried_write, refusals, timeout, job, batch, large_result)
+async def agents(stage: Stage) -> Lines:
+    """An agent discovers another, and invokes it"""
+    offer = Capability("ticket.create", "Opens a support ticket", {"title": "string"}, {"id": "integer"})
+    async with stage.desk(capabilities=[offer]) as desk:
+        desk.on_invoke(lambda payload: {"id": 7} | payload)
+        [match] = await stage.agent.discover(query="open a ticket", max_results=1)
+        yield f'"open a ticket" finds {match.capability_name} of {match.agent_id}, trust {match.trust_score}'
+        response = await stage.agent.invoke(match.agent_id, {"title": "Parcel is late"})
+        yield f"{match.agent_id} -> {_said(response.raise_for_status())}"
+
+
+async def events(stage: Stage) -> Lines:
+    """An event wakes a subscriber that was offline"""
+    async with stage.desk() as desk:
+        name = await desk.subscribe("ticket.*")
+    await stage.agent.publish("ticket.escalated", {"id": 7})
+    yield "ticket.escalated is published while desk is away"
+    inbox: asyncio.Queue[Event] = asyncio.Queue()
+    async with stage.desk() as desk:
+        await desk.subscribe(name=name, handler=inbox.put)
+        event = await asyncio.wait_for(inbox.get(), 20)
+    yield f"desk comes back to {event.type} {event.data}"
+
+
+STOPS = (read, write, retried_write, refusals, timeout, job, batch, large_result, agents, events)

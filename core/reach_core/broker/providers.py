@@ -1,10 +1,11 @@
 """Where the providers are connected, and choosing among them."""
 
 import asyncio
-from collections.abc import Iterable
+import random
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
-from reach_core.broker.node import Node
+from reach_core.broker.node import TICK_SECONDS, Node
 from reach_core.broker.trust import MeasuredTrust, Trust
 from reach_core.model.call import Call
 from reach_core.model.definitions import Endpoint, Tool
@@ -13,12 +14,14 @@ from reach_core.model.routing import Router
 
 REFRESH_SECONDS = 1.0
 WEIGHT_STEPS = 20
+LATE_MS = TICK_SECONDS * 1200
 
 
 class Providers:
     def __init__(self, node: Node) -> None:
         self.trust: Trust = MeasuredTrust(node)
         self.live_nodes: set[str] = set()
+        self._late_nodes: set[str] = set()
         self._node = node
         self._nodes_by_offer: dict[str, list[str]] = {}
         self._stale = asyncio.Event()
@@ -28,6 +31,11 @@ class Providers:
     def nodes_of(self, offer: str) -> list[str]:
         """The nodes with a socket that serves `CAPABILITY/AGENT`."""
         return self._nodes_by_offer.get(offer, [])
+
+    def pick_node(self, offer: str, tried: Collection[str]) -> str | None:
+        """A node that has missed a tick comes last: it may be dead, and a write sent there would end unknown."""
+        nodes = [node_id for node_id in self.nodes_of(offer) if node_id not in tried]
+        return random.choice([each for each in nodes if each not in self._late_nodes] or nodes) if nodes else None
 
     def standing_of(self, capability: str, agent_id: str) -> tuple[float, bool]:
         offer = f"{capability}/{agent_id}"
@@ -39,10 +47,11 @@ class Providers:
         await self.refresh()
 
     async def refresh(self) -> None:
-        serving = await self._node.script.ask("serving", list[tuple[str, list[str]]])
-        self.live_nodes = {node_id for node_id, _ in serving}
+        serving = await self._node.script.ask("serving", list[tuple[str, int, list[str]]])
+        self.live_nodes = {node_id for node_id, _, _ in serving}
+        self._late_nodes = {node_id for node_id, silent_ms, _ in serving if silent_ms > LATE_MS}
         self._nodes_by_offer = {}
-        for node_id, offers in serving:
+        for node_id, _, offers in serving:
             for offer in offers:
                 self._nodes_by_offer.setdefault(offer, []).append(node_id)
 

@@ -36,8 +36,12 @@ class MeasuredTrust:
         news[:] = news[0] + 1, news[1] + succeeded, news[2] + seconds
 
     async def _share(self) -> float:
-        if self._node.registry.current.providers:
+        providers = self._node.registry.current.providers
+        if providers or self._records:
             news, self._news = self._news, {}
+            named = {offer: offer.partition("/") for offer in self._records}
+            gone = [offer for offer, (name, _, agent_id) in named.items() if agent_id not in providers.get(name, ())]
             records = list[tuple[str, tuple[float, float, float]]]
-            self._records = dict(await self._node.script.ask("track_records", records, news=news, fade=FADE_PER_CALL))
+            asked = self._node.script.ask("track_records", records, news=news, gone=gone, fade=FADE_PER_CALL)
+            self._records = dict(await asked)
         return SHARE_SECONDS

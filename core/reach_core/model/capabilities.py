@@ -34,9 +34,10 @@ def _usable(schema: Any) -> Any:
     return schema
 
 
-def _price(text: str) -> str:
+def _price(given: object) -> str:
+    text = str(given)[:101]
     try:
-        if (price := Decimal(text)).is_finite() and price >= 0:
+        if (price := Decimal(text)).is_finite() and price >= 0 and len(text) <= 100:
             return str(price)
     except InvalidOperation:
         pass
@@ -51,7 +52,7 @@ class CapabilityAuth(Definition):
 class Capability(Definition):
     """One provider's declaration, in JSON-LD. Its `@` keywords are accepted and mean nothing here."""
 
-    model_config = ConfigDict(serialize_by_alias=True)
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
     name: ToolName
     description: Annotated[Text, Field(max_length=4000)] = ""
     input: Annotated[Any, BeforeValidator(lambda v: as_schema(v, required=True)), AfterValidator(_usable)] = None
@@ -59,7 +60,7 @@ class Capability(Definition):
     effect: Literal["read", "write"] = "write"
     idempotent: bool = False
     timeout_ms: Duration | None = Field(None, alias="timeout")
-    cost: Annotated[Text, AfterValidator(_price)] | None = Field(None, alias="costPerCall")
+    cost: Annotated[str, BeforeValidator(_price)] | None = Field(None, alias="costPerCall")
     latency_ms: Duration | None = Field(None, alias="estimatedLatency")
     auth: CapabilityAuth = CapabilityAuth()
     allowed_callers: list[Pattern] | None = Field(None, alias="allowedCallers")
@@ -75,6 +76,10 @@ class Capability(Definition):
         return canonical((self.input, self.output, self.effect, self.idempotent))
 
     @cached_property
+    def size(self) -> int:
+        return len(canonical(self.document()))
+
+    @cached_property
     def takes_caller(self) -> Callable[[str], bool]:
         return matcher(["*"] if self.allowed_callers is None else self.allowed_callers)
 
@@ -87,7 +92,7 @@ def served_tool(declared: Tool | None, providers: Mapping[str, Capability]) -> T
     """The tool that callers see. What an operator has declared under the name outranks what the providers say."""
     if not providers or (declared and declared.protocol != "agent"):
         return declared
-    first = next(iter(providers.values()))
+    first = providers[min(providers)]  # the same on every node, in whatever order it learnt of them
     from_providers = {
         "name": first.name,
         "protocol": "agent",

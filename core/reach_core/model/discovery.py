@@ -17,7 +17,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # kana, Han characters an
 _RUN = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
 
 Standing = Callable[[str, str], tuple[float, bool]]
 """A provider's trust score and presence, by capability and agent."""
@@ -73,19 +73,25 @@ def _types(schema: Any) -> set[str]:
 
 def _relevance(query: str, matches: list[Match]) -> list[float]:
     """A word counts for less the more of the candidates have it, and twice in a name."""
-    wanted = words(query)
-    found = [(wanted & words(each.capability_name), wanted & words(each.description)) for each in matches]
+    wanted = _words(query, shortest=2)
+    found = [(wanted & _index(each.capability_name), wanted & _index(each.description)) for each in matches]
     having = {word: sum(word in name or word in text for name, text in found) for word in wanted}
     return [sum((1 + (word in name)) / having[word] for word in name | text) for name, text in found]
 
 
-@lru_cache(maxsize=50_000)
-def words(text: str) -> frozenset[str]:
+@lru_cache(maxsize=20_000)
+def _index(text: str) -> frozenset[str]:
+    """With single characters too, for a query of one."""
+    return _words(text, shortest=1)
+
+
+def _words(text: str, shortest: int) -> frozenset[str]:
     """Scripts without spaces are cut into pairs of characters, which needs no dictionary."""
     found: set[str] = set()
     for run in _RUN.findall(_CAMEL_HUMP.sub(" ", text).casefold()):
         if _IS_UNSPACED(run):
             found.update(run[start : start + 2] for start in range(max(1, len(run) - 1)))
+            found.update(run if shortest == 1 else ())
         else:
             found.add(_ENDING.sub("", run))
     return frozenset(found)

@@ -11,6 +11,9 @@ from reach_core.model.policy import Identity, authorise, check_subscription, sta
 from reach_core.model.registry import Registry
 from reach_core.model.subscriptions import LiveSubscription, Subscription
 
+SHARE_OF_TOOLS, LARGEST_SCHEMAS_EACH = 10, 16
+"""One provider may fill a tenth of the registry, with as many bytes as 16 schemas of the largest size."""
+
 
 def find_subscription(registry: Registry, agent_id: str, name: str) -> LiveSubscription:
     if found := registry.subscriptions.get(f"{agent_id}/{name}"):
@@ -45,7 +48,10 @@ def plan_provide(
     registry: Registry, identity: Identity, offers: Sequence[Capability], max_tools: int, max_schema_bytes: int
 ) -> Plan:
     agent, plan = standing(registry, identity), Plan()
-    if len(registry.tools.keys() | {offer.name for offer in offers}) > max_tools:
+    if len({offer.name for offer in offers}) < len(offers):
+        raise ReachError("bad_request", "capabilities names one capability twice")
+    _check_share(registry, agent.agent_id, offers, max(1, max_tools // SHARE_OF_TOOLS), max_schema_bytes)
+    if len(registry.tools.keys() | {offer.name for offer in offers}) > max(max_tools, len(registry.tools)):
         raise ReachError("too_large", f"the registry is at its limit of {max_tools} tools (REACH_MAX_TOOLS)")
     for offer in offers:
         if not agent.may_provide(offer.name):
@@ -60,8 +66,20 @@ def plan_provide(
         ):
             raise ReachError("too_large", f"a schema of {offer.name} is over the limit of {max_schema_bytes} bytes")
         providers = registry.providers.get(offer.name, {})
-        if any(id != agent.agent_id and other.contract != offer.contract for id, other in providers.items()):
+        differing = [id for id, other in providers.items() if id != agent.agent_id and other.contract != offer.contract]
+        if any(id not in registry.revoked and registry.agents[id].may_provide(offer.name) for id in differing):
             message = f"another agent provides {offer.name} with another input, output or effect; use another name"
             raise ReachError("conflict", message)
+        delete_all(plan, registry, "capability", [f"{offer.name}/{id}" for id in differing])  # they lost their say
         put(plan, "capability", f"{offer.name}/{agent.agent_id}", providers.get(agent.agent_id), offer)
     return plan
+
+
+def _check_share(registry: Registry, agent_id: str, offers: Sequence[Capability], most: int, schema_bytes: int) -> None:
+    """Declarations outlive connections, so without this one agent could fill the registry for all."""
+    own = {name: providers[agent_id] for name, providers in registry.providers.items() if agent_id in providers}
+    own |= {offer.name: offer for offer in offers}
+    most_bytes = schema_bytes * LARGEST_SCHEMAS_EACH
+    if len(own) > most or sum(each.size for each in own.values()) > most_bytes:
+        limit = f"{most} capabilities and {most_bytes} bytes of declarations"
+        raise ReachError("too_large", f"an agent may have {limit}; an operator can delete those no longer served")

@@ -6,9 +6,10 @@ function op.set_serving(a)
   broadcast({kind = 'serving'})
 end
 
+-- With how long each node has been silent.
 function op.serving()
   local found = {}
-  for _, id in ipairs(live_nodes()) do found[#found + 1] = {id, load('serving:' .. id) or {}} end
+  for _, id in ipairs(live_nodes()) do found[#found + 1] = {id, now - last_seen(id), load('serving:' .. id) or {}} end
   return found
 end
 
@@ -20,6 +21,7 @@ function op.track_records(a)
     for index = 1, 3 do record[index] = record[index] * a.fade ^ new[1] + new[index] end
     write('HSET', 'track_records', offer, cmsgpack.pack(record))
   end
+  for _, offer in ipairs(a.gone or {}) do write('HDEL', 'track_records', offer) end
   local flat, found = read('HGETALL', 'track_records'), {}
   for i = 1, #flat, 2 do found[#found + 1] = {flat[i], cmsgpack.unpack(flat[i + 1])} end
   return found

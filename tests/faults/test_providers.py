@@ -1,0 +1,101 @@
+"""Providers, and the processes between them and their callers, that are killed or restarted."""
+
+import asyncio
+import sys
+
+import pytest
+
+from agent_reach import Capability
+from tests.harness.cluster import clean_env
+from tests.harness.waiting import until
+
+pytestmark = pytest.mark.faults
+
+READS = 40  # more than a retry budget holds
+STUCK_PROVIDER = """
+import asyncio, sys
+from agent_reach import AgentConnection, Capability
+
+async def stall(payload):
+    print("started", flush=True)
+    await asyncio.Event().wait()
+
+async def main(agent_id, url, space):
+    offers = [Capability(f"{space}.{effect}", effect=effect, handler=stall) for effect in ("read", "write")]
+    async with AgentConnection(agent_id, url, capabilities=offers):
+        print("serving", flush=True)
+        await asyncio.Event().wait()
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+async def stop(process):
+    if process.returncode is None:
+        process.kill()
+    await process.wait()
+
+
+@pytest.mark.parametrize("victim", ["provider", "its edge"])
+async def test_killed_mid_call_a_read_moves_and_a_write_is_unknown(own_scene, victim):
+    scene = await own_scene(edges=2)
+    space, edge = scene.space, scene.cluster.edges[1]
+    stuck, spare = [await scene.agent(provide=["*"]) for _ in range(2)]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", STUCK_PROVIDER, stuck.id, edge.url, space,
+        env=clean_env() | {"REACH_KEY": stuck.key}, stdout=-1,
+    )  # fmt: skip
+    scene.exits.push_async_callback(stop, process)
+    assert await process.stdout.readline() == b"serving\n"
+    caller, runs = await (await scene.agent()).connect(0), []
+    reads = asyncio.gather(*(caller.call_tool(f"{space}.read", {"n": n}) for n in range(READS)))
+    write = asyncio.create_task(caller.call_tool(f"{space}.write", {"n": "w"}, request_id="w"))
+    handles = [await caller.submit(f"{space}.read", {"n": "submitted"})]
+    for _ in range(READS + 2):
+        assert await process.stdout.readline() == b"started\n"
+    handles.append(await caller.submit(f"{space}.read", {"n": "queued"}))
+
+    serving = await spare.connect(0, capabilities=[Capability(f"{space}.{e}", effect=e) for e in ("read", "write")])
+    serving.on_invoke(lambda payload: runs.append(payload["n"]) or payload["n"])
+    (process if victim == "provider" else edge).kill()
+
+    assert [response.error or response.data for response in await reads] == list(range(READS))
+    assert [(await handle).data for handle in handles] == ["submitted", "queued"]
+    for response in (await write, await caller.call_tool(f"{space}.write", {"n": "w"}, request_id="w")):
+        assert (response.state, response.error.code) == ("unknown", "outcome_unknown")
+        assert response.error.already_started
+    assert (await caller.call_tool(f"{space}.write", {"n": "next"})).data == "next"
+    assert "w" not in runs
+    await stop(process)
+    assert await process.stdout.read() == b""
+
+
+async def test_three_edges_through_a_restart_of_each_process(own_scene):
+    scene = await own_scene(edges=3)
+    cluster, space = scene.cluster, scene.space
+    emits = {"type": f"{space}.done", "fields": ["n"]}
+    await scene.apply([{"name": f"{space}.write", "protocol": "agent", "emits": emits}])
+    provider, asker = await scene.agent(provide=["*"]), await scene.agent()
+    offers = [Capability(f"{space}.{effect}", effect=effect) for effect in ("read", "write")]
+    runs, heard = [], set()
+    serving, caller = await provider.connect(1, capabilities=offers), await asker.connect(0)
+    serving.on_invoke(lambda payload: payload)
+    serving.on_invoke(lambda payload: runs.append(payload["n"]) or payload, f"{space}.write")
+    subscriber = await (await scene.agent(subscribe=["*"])).connect(2)
+    await subscriber.subscribe(emits["type"], lambda event: heard.add(event.data["n"]))
+
+    async def reads_work():
+        return (await caller.call_tool(f"{space}.read")).status == "success"
+
+    restarts = [(process, how) for how in ("terminate", "kill") for process in (*cluster.edges, *cluster.streams)]
+    for n, (process, how) in enumerate(restarts):
+        getattr(process, how)()
+        await until(lambda process=process: process.popen.poll() is not None)
+        await asyncio.to_thread(process.launch().wait_until_ready)
+        await until(reads_work, timeout=30, interval=0.1)
+        assert [match.online for match in await caller.discover()] == [True, True]
+        response = await caller.invoke(provider.id, {"n": n}, capability=f"{space}.write")
+        assert (response.error, response.data) == (None, {"n": n})
+        await until(lambda n=n: n in heard, timeout=30)
+    assert runs == list(range(len(restarts)))
+    assert "Traceback" not in cluster.logs()
