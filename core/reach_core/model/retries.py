@@ -27,7 +27,9 @@ def retry_pause(tool: Tool, setback: Setback, router: Router, tried: Collection[
             return None
     elif setback.timed_out and tool.effect == "read" and not elsewhere:
         return None  # the same slow endpoint would only double the caller's wait
-    if len(tried) > tool.retries or not router.spend_retry(now):
+    # A provider that went away takes all its calls with it, and running them elsewhere adds no load.
+    went_away = tool.protocol == "agent" and isinstance(setback, Unknown) and not setback.timed_out
+    if len(tried) > tool.retries or not (went_away or router.spend_retry(now)):
         return None
     return 0.0 if elsewhere else 0.025 * 2 ** len(tried)
 
