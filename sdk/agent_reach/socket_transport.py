@@ -180,6 +180,7 @@ class SocketTransport(Transport):
                     reply,
                     answer,
                     self._grant_key,
+                    socket,
                 )
             )
         elif reply.error and not reply.call_id and envelope.in_reply_to not in self._unanswered:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -33,19 +33,29 @@ class Event:
         return getattr(self, field)
 
 
+@dataclass(slots=True)
+class _Line:
+    """The events of one key that wait for the handler. They all came in one message."""
+
+    waiting: deque[tuple[str, Event]]
+    send_acks: SendAcks
+    socket: object
+
+
 class Subscriber:
     def __init__(self, name: str, handler: Callable[[Event], Any], concurrency: int) -> None:
         self.name = name
         self.idle = asyncio.Event()
         self._handler = handler
         self._concurrency = concurrency
-        self._by_key: dict[str, deque[tuple[str, Event, SendAcks]]] = {}
+        self._by_key: dict[str, _Line] = {}
         self._ready: deque[str] = deque()
         self._workers = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._unsent: dict[SendAcks, Acks] = {}
 
-    def take(self, deliveries: list[dict[str, Any]], send_acks: SendAcks) -> None:
+    def take(self, deliveries: list[dict[str, Any]], send_acks: SendAcks, socket: object = None) -> None:
+        lines: dict[str, deque[tuple[str, Event]]] = defaultdict(deque)
         for delivery in deliveries:
             e = delivery["event"]
             key = e.get("partitionkey")
@@ -60,20 +70,22 @@ class Subscriber:
                 e.get("hops", 0),
                 delivery["attempt"],
             )
-            line = delivery["ack_id"] if key is None else f"key {key}"
-            if line not in self._by_key:
-                self._by_key[line] = deque()
-                self._ready.append(line)
-            self._by_key[line].append((delivery["ack_id"], event, send_acks))
+            lines[delivery["ack_id"] if key is None else f"key {key}"].append((delivery["ack_id"], event))
+        for name, waiting in lines.items():
+            if name not in self._by_key:
+                self._ready.append(name)
+            # A key is out once at a time, so the broker has taken back whatever of it still waits here.
+            self._by_key[name] = _Line(waiting, send_acks, socket)
         self.idle.clear()
         for _ in range(min(len(self._ready), self._concurrency - self._workers)):
             self._workers += 1
             self._spawn(self._work())
 
-    def forget_waiting(self) -> None:
-        """The connection is gone, and the broker delivers these again."""
-        for waiting in self._by_key.values():
-            waiting.clear()
+    def forget_waiting(self, socket: object = None) -> None:
+        """Those of a socket that is gone, or all. The broker delivers them again."""
+        for line in self._by_key.values():
+            if socket in (None, line.socket):
+                line.waiting.clear()
 
     async def close(self, patience: float = 2) -> None:
         """Let running handlers end and be acknowledged, within reason."""
@@ -94,30 +106,31 @@ class Subscriber:
     async def _work(self) -> None:
         try:
             while self._ready:
-                line = self._ready.popleft()
-                waiting = self._by_key[line]
-                if waiting:
-                    await self._handle(waiting)
-                if waiting:
-                    self._ready.append(line)
+                name = self._ready.popleft()
+                if self._by_key[name].waiting:
+                    await self._handle(self._by_key[name])
+                if self._by_key[name].waiting:
+                    self._ready.append(name)
                 else:
-                    del self._by_key[line]
+                    del self._by_key[name]
         finally:
             self._workers -= 1
             if not self._workers:
                 self.idle.set()
 
-    async def _handle(self, waiting: deque[tuple[str, Event, SendAcks]]) -> None:
-        ack_id, event, send_acks = waiting.popleft()
+    async def _handle(self, line: _Line) -> None:
+        ack_id, event = line.waiting.popleft()
         chain.set((event.trace_id, event.hops + 1))
         try:
             await run_handler(self._handler, event)
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():  # else the handler awaited something cancelled
+                raise
             reach_logger.exception("the handler of %s failed on event %s, which will come again", self.name, event.id)
-            self._acks(send_acks).failed_ids.append(ack_id)
-            waiting.clear()  # they come again behind it
+            self._acks(line.send_acks).failed_ids.append(ack_id)
+            line.waiting.clear()  # they come again behind it
         else:
-            self._acks(send_acks).ack_ids.append(ack_id)
+            self._acks(line.send_acks).ack_ids.append(ack_id)
 
     def _acks(self, send_acks: SendAcks) -> Acks:
         if send_acks not in self._unsent:

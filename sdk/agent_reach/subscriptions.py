@@ -55,13 +55,13 @@ class Subscriptions:
     def on_push(self, push: Push) -> None:
         if push.type == "disconnected":
             for each in self._subscribers.values():
-                each.forget_waiting()
+                each.forget_waiting(push.socket)
         elif push.reply.error:
             reach_logger.error("a subscription has stopped: %s", push.reply.error.message)
         else:
             name, deliveries = read_deliveries(bytes(push.reply.data))
             if subscriber := self._subscribers.get(name):
-                subscriber.take(deliveries, partial(push.answer, "event.ack"))
+                subscriber.take(deliveries, partial(push.answer, "event.ack"), push.socket)
 
     async def _pull(self, subscriber: Subscriber, most: int) -> None:
         path, asked = subscription_path(subscriber.name), Pull(most, LONG_POLL_SECONDS)

@@ -38,6 +38,8 @@ class Push:
     """Takes a type and a payload. False when the envelope is too large to send."""
     grant_key: str = ""
     """What the broker named as its key when that socket opened."""
+    socket: object = None
+    """Which one it came on: a draining edge's socket closes after its replacement has opened."""
 
 
 class Request:

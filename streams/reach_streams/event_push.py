@@ -1,5 +1,7 @@
 """Delivering events to webhooks, and as tool calls."""
 
+import time
+
 import msgspec
 
 from agent_reach.errors import ReachError
@@ -16,7 +18,7 @@ from reach_core.tasks import Tasks
 from reach_streams.webhooks import Webhooks
 
 SUBSCRIPTIONS_AT_ONCE, EVENTS_AT_ONCE = 256, 32
-IDLE_SECONDS, LINGER_SECONDS = 0.05, 0.5
+IDLE_SECONDS, LINGER_SECONDS, TURN_SECONDS = 0.05, 0.5, 10
 _decode = msgspec.json.Decoder(CloudEvent).decode
 
 
@@ -41,7 +43,8 @@ class EventPush:
         return IDLE_SECONDS
 
     async def _serve(self, subscription: LiveSubscription) -> None:
-        """Until the inbox has had nothing to deliver for a moment."""
+        """Until the inbox has had nothing to deliver for a moment, or has had its turn while others may be waiting."""
+        turn_ends = time.monotonic() + TURN_SECONDS
         identity, deliveries = Identity("agent", subscription.agent_id, SUBSCRIPTION_KEY_ID), Tasks()
         try:
             with self._broker.readers.open(identity, subscription, attached=True) as reader:
@@ -49,7 +52,8 @@ class EventPush:
                     while (events := await reader.next(EVENTS_AT_ONCE, LINGER_SECONDS)) or deliveries:
                         for delivery in events:
                             deliveries.spawn(self._deliver(identity, reader.subscription, delivery))
-                        if self._broker.draining:
+                        crowded = len(self._served) >= SUBSCRIPTIONS_AT_ONCE
+                        if self._broker.draining or (crowded and time.monotonic() > turn_ends):
                             await deliveries.finish(None)
                             return
                 except ReachError:  # deleted, or no longer allowed: the events stay for when it is again

@@ -49,6 +49,6 @@ def replay_request(since: str) -> dict[str, datetime]:
             if "-" not in since
             else datetime.fromisoformat(since)
         )
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise CommandError(f"--since: {error}") from None
     return {"since": time.astimezone()}

@@ -22,6 +22,7 @@ from reach_core.store.event_inboxes import Stretch
 from reach_core.store.event_log import EventLog
 
 STATES_AT_A_TIME = 200
+FAN_OUT_PATIENCE = 3.0
 
 
 class Subscriptions:
@@ -80,7 +81,12 @@ class Subscriptions:
 
         def stretches() -> list[Stretch]:
             with closing(EventLog(self._node.settings)) as log:
-                return log.since(since_ms)
+                found = log.since(since_ms)
+                # A replay moves the inbox's place in the log, and must not move it past events still on their way.
+                if not log.wait_for_fan_out(found, FAN_OUT_PATIENCE):
+                    message = "earlier events are still being fanned out; is `reach streams` running?"
+                    raise ReachError("unavailable", message, retry_after_ms=1000)
+                return found
 
         try:
             found = await asyncio.to_thread(stretches)

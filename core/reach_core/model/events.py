@@ -1,5 +1,6 @@
 """Making events."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -10,11 +11,12 @@ from agent_reach.wire import ABSENT
 from agent_reach.wire_events import CloudEvent
 from reach_core.model.call import Call
 from reach_core.model.definitions import Emits
-from reach_core.model.params import as_text, decode_params, digest
+from reach_core.model.params import Params, as_text, decode_params, digest
 from reach_core.model.subscriptions import field_of
 
 GAP_TYPE = "reach.gap"
 ENTRY_HEAD = 19
+DEEPEST_EMITTED = 64  # a result has no depth limit, and subscribers' parsers do
 
 
 class Event(Struct, gc=False):
@@ -58,23 +60,15 @@ def new_event(
 
 def emitted_event(emits: Emits, call: Call, result: bytes | None, max_bytes: int, now: int) -> Event:
     """The event of a call's success; without data if the result cannot be read, or its fields are too large."""
-    try:
-        fields = decode_params(result) if result else None
-    except (msgspec.DecodeError, RecursionError):
-        fields = None
-    picked = {name: value for name in emits.fields if (value := field_of(fields, name)) is not None}
-    data = msgspec.json.encode(picked)
-    key = field_of(fields, emits.key) if emits.key else None
-    return new_event(
-        f"/tools/{call.tool_name}",
-        call.call_id,
-        emits.type,
-        Raw(data) if fields is not None and len(data) <= max_bytes else ABSENT,
-        None if key is None else as_text(key)[:256],
-        now,
-        call.trace_id,
-        call.hops,
-    )
+    key, data = None, ABSENT
+    with suppress(msgspec.DecodeError, RecursionError, ReachError):
+        fields = decode_params(result or b"")
+        if emits.key and (found := field_of(fields, emits.key)) is not None:
+            key = as_text(found)[:256]
+        picked = {name: value for name in emits.fields if (value := field_of(fields, name)) is not None}
+        if len(text := msgspec.json.encode(picked)) <= max_bytes:
+            data = Raw(Params(text, DEEPEST_EMITTED).raw)
+    return new_event(f"/tools/{call.tool_name}", call.call_id, emits.type, data, key, now, call.trace_id, call.hops)
 
 
 def check_hops(hops: int, most: int) -> None:

@@ -1,20 +1,22 @@
 """Subscriptions, and finding those that an event goes to."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Self
 
 import msgspec
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from agent_reach.durations import parse_duration
 from reach_core.model.definitions import AgentId, Definition, DurationText, Pattern, ToolName
 from reach_core.model.patterns import matcher
 
 Scalar = str | bool | int | float
 Alternatives = Annotated[
-    list[Scalar], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
+    list[Scalar], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1, max_length=1000)
 ]
+FieldPath = Annotated[str, Field(min_length=1, max_length=256)]
 TYPES_REMEMBERED = 4096
 
 
@@ -22,7 +24,7 @@ class Subscription(Definition):
     name: ToolName
     agent_id: AgentId
     pattern: Pattern
-    filter: dict[str, Alternatives] = Field({}, max_length=16)
+    filter: dict[FieldPath, Alternatives] = Field({}, max_length=16)
     """Each field of the data, by its dotted path, must equal one of its values."""
     webhook_url: Annotated[str, Field(max_length=2048)] | None = None
     tool: ToolName | None = None
@@ -34,6 +36,13 @@ class Subscription(Definition):
         if self.webhook_url and self.tool:
             raise ValueError("set either webhook_url or tool")
         return self
+
+    @field_validator("ack_timeout")
+    @classmethod
+    def _is_in_range(cls, text: str) -> str:
+        if not 100 <= parse_duration(text) <= 86_400_000:
+            raise ValueError("must be from 100ms to 1d")
+        return text
 
     @property
     def key(self) -> str:
@@ -87,25 +96,49 @@ def _comparable(value: Any) -> object:
 
 
 def data_of(body: str) -> Any:
-    return _decode(body).get("data")
+    """None if it cannot be read: such an event passes no filter, and must not stop those behind it."""
+    try:
+        return _decode(body).get("data")
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
 
 
-class _Audience:
-    """The subscriptions of one event type. Those with a filter are indexed by the values of its first field."""
+class _Field:
+    """A place in the data: the subscriptions that want each value there, and the places inside it."""
 
-    def __init__(self, subscriptions: Iterable[LiveSubscription]) -> None:
-        self.unfiltered = []
-        self.by_value: dict[str, dict[object, list[LiveSubscription]]] = {}
-        for subscription in subscriptions:
-            if not subscription.filter:
-                self.unfiltered.append(subscription)
-                continue
-            path, values = next(iter(subscription.wanted.items()))
-            for value in values:
-                self.by_value.setdefault(path, {}).setdefault(value, []).append(subscription)
+    def __init__(self) -> None:
+        self.by_value: dict[object, list[LiveSubscription]] = defaultdict(list)
+        self.inner: dict[str, _Field] = defaultdict(_Field)
+
+    def candidates(self, data: Any) -> Iterator[LiveSubscription]:
+        if isinstance(data, dict):
+            for name in self.inner.keys() & data.keys():  # costs as much as the smaller of the two
+                yield from self.inner[name].candidates(data[name])
+        else:
+            yield from self.by_value.get(_comparable(data), ())
+
+
+class _Audience:
+    """The subscriptions of one pattern. One with a filter is indexed by the field that it shares with the fewest."""
+
+    def __init__(self, subscriptions: list[LiveSubscription]) -> None:
+        self.matches_type = subscriptions[0].matches_type
+        self.unfiltered = [each for each in subscriptions if not each.filter]
+        self.fields = _Field()
+        sharers = Counter(
+            (path, value) for each in subscriptions for path in each.wanted for value in each.wanted[path]
+        )
+        for each in subscriptions:
+            if each.filter:
+                _, path = min((max(sharers[path, v] for v in values), path) for path, values in each.wanted.items())
+                field = self.fields
+                for name in path.split("."):
+                    field = field.inner[name]
+                for value in each.wanted[path]:
+                    field.by_value[value].append(each)
 
 
 class SubscriptionIndex:
@@ -114,28 +147,25 @@ class SubscriptionIndex:
     def __init__(self, subscriptions: Iterable[LiveSubscription], may_have: Callable[[str, str], bool]) -> None:
         """`may_have` takes an agent and an event type."""
         self._may_have = may_have
-        self._by_start: dict[str, list[LiveSubscription]] = defaultdict(list)
-        self._by_end: dict[str, list[LiveSubscription]] = defaultdict(list)
+        by_pattern = defaultdict(list)
         for subscription in subscriptions:
-            parts = subscription.pattern.split("*")
-            by_end = len(parts[-1]) > len(parts[0])
-            (self._by_end[parts[-1]] if by_end else self._by_start[parts[0]]).append(subscription)
-        self._audience = lru_cache(TYPES_REMEMBERED)(lambda type: _Audience(self._of_type(type)))
+            by_pattern[subscription.pattern].append(subscription)
+        self._by_ends: dict[str, dict[str, list[_Audience]]] = {}
+        for pattern, alike in by_pattern.items():
+            parts = pattern.split("*")
+            self._by_ends.setdefault(parts[0], {}).setdefault(parts[-1], []).append(_Audience(alike))
+        self._audiences = lru_cache(TYPES_REMEMBERED)(lambda type: list(self._of_type(type)))
 
     def match(self, type: str, body: str) -> list[LiveSubscription]:
-        audience = self._audience(type)
-        if not audience.by_value:
-            return audience.unfiltered
-        data = data_of(body)
-        return audience.unfiltered + [
-            subscription
-            for path, by_value in audience.by_value.items()
-            for subscription in by_value.get(_comparable(field_of(data, path)), ())
-            if subscription.passes(data)
-        ]
+        audiences = self._audiences(type)
+        found = [each for audience in audiences for each in audience.unfiltered]
+        if filtered := [audience.fields for audience in audiences if audience.fields.inner]:
+            data = data_of(body)
+            found += [each for fields in filtered for each in fields.candidates(data) if each.passes(data)]
+        return [each for each in found if self._may_have(each.agent_id, type)]
 
-    def _of_type(self, type: str) -> Iterator[LiveSubscription]:
-        for cut in range(len(type) + 1):
-            for each in (*self._by_start.get(type[:cut], ()), *self._by_end.get(type[cut:], ())):
-                if each.matches_type(type) and self._may_have(each.agent_id, type):
-                    yield each
+    def _of_type(self, type: str) -> Iterator[_Audience]:
+        cuts = range(len(type) + 1)
+        for by_end in filter(None, (self._by_ends.get(type[:cut]) for cut in cuts)):
+            for cut in cuts:
+                yield from (each for each in by_end.get(type[cut:], ()) if each.matches_type(type))

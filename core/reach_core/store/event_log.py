@@ -13,6 +13,7 @@ from reach_core.store.event_inboxes import Stretch
 from reach_core.store.kafka import client_config, topic_name
 from reach_core.store.producer import Record
 
+FAN_OUT_GROUP = "fanout"
 TIMEOUT = 5.0
 MOST_BYTES_READ = 8 << 20
 
@@ -27,7 +28,7 @@ class EventLog:
         self._consumer = confluent_kafka.Consumer(
             client_config(settings)
             | {
-                "group.id": topic_name(settings, "catch-up"),
+                "group.id": topic_name(settings, FAN_OUT_GROUP),  # never joined; only its offsets are read
                 "enable.auto.commit": False,
                 "auto.offset.reset": "earliest",
                 "fetch.wait.max.ms": 5,
@@ -48,6 +49,16 @@ class EventLog:
         return [
             (start.partition, start.offset, self.bounds(start.partition)[1]) for start in starts if start.offset >= 0
         ]
+
+    def wait_for_fan_out(self, stretches: list[Stretch], seconds: float) -> bool:
+        """Whether everything before these stretches has been fanned out by then."""
+        starts = {partition: start for partition, start, _ in stretches if start > self.bounds(partition)[0]}
+        partitions, give_up = [TopicPartition(self._topic, each) for each in starts], time.monotonic() + seconds
+        while starts and any(at.offset < starts[at.partition] for at in self._consumer.committed(partitions, TIMEOUT)):
+            if time.monotonic() > give_up:
+                return False
+            time.sleep(0.1)
+        return True
 
     def bounds(self, partition: int) -> tuple[int, int]:
         return self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), TIMEOUT)

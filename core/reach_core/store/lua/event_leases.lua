@@ -16,7 +16,10 @@ end
 local function bury(inbox, entry, reason)
   forget(inbox, entry)
   write('RPUSH', 'dead:' .. inbox.id, cmsgpack.pack({entry = entry, time = now, reason = reason}))
-  write('LTRIM', 'dead:' .. inbox.id, -DEAD_EVENTS, -1)
+  inbox.dead_bytes = (inbox.dead_bytes or 0) + #entry
+  while inbox.dead_bytes > INBOX_BYTES or read('LLEN', 'dead:' .. inbox.id) > DEAD_EVENTS do
+    inbox.dead_bytes = inbox.dead_bytes - #cmsgpack.unpack(write('LPOP', 'dead:' .. inbox.id)).entry
+  end
   emit('dlq', cjson.encode({id = inbox.id, time = now, kind = 'event', reason = reason,
                             agent_id = inbox.settings.agent, value = string.sub(entry, ATTEMPTS_END + 1)}))
 end
@@ -140,7 +143,7 @@ end
 
 -- Gives how many entries it took off their leases. An ack shows that the reader works, so its other leases run anew.
 function op.settle_events(a)
-  local inbox, count = load_inbox(a.id), 0
+  local inbox, count, working = load_inbox(a.id), 0, {}
   for lease_id, said in pairs(inbox and a.leases or {}) do
     local lease = inbox.leases[lease_id]
     if lease then
@@ -150,25 +153,29 @@ function op.settle_events(a)
       end
       settle(inbox, lease_id, said.acked, function(key) return verdicts[key] end)
       count = count + before - lease.left
-      for _, other in pairs(inbox.leases) do
-        if other.reader == lease.reader then other.ends = now + inbox.settings.lease end
-      end
+      working[lease.reader] = true
     end
   end
   if count > 0 then
+    for _, lease in pairs(inbox.leases) do
+      if working[lease.reader] then lease.ends = now + inbox.settings.lease end
+    end
     wake_readers(inbox)
     save_inbox(inbox)
   end
   return count
 end
 
--- A reader that leaves uses up no attempts.
+-- A reader that leaves uses up no attempts. One that held nothing wakes nobody, or a resting webhook would never rest.
 function op.leave_inbox(a)
-  local inbox = load_inbox(a.id)
-  if not inbox then return end
-  for lease_id, lease in pairs(inbox.leases) do
-    if lease.reader == a.reader then give_back(inbox, lease_id, GONE) end
+  local inbox, held_any = load_inbox(a.id), false
+  for lease_id, lease in pairs(inbox and inbox.leases or {}) do
+    if lease.reader == a.reader then
+      give_back(inbox, lease_id, GONE)
+      held_any = true
+    end
   end
+  if not held_any then return end
   wake_readers(inbox)
   save_inbox(inbox)
 end
@@ -189,6 +196,7 @@ function op.redrive_events(a)
   local inbox = load_inbox(a.id)
   local dead = inbox and write('LPOP', 'dead:' .. a.id, DEAD_EVENTS)
   if not dead then return 0 end
+  inbox.dead_bytes = 0
   for _, packed in ipairs(dead) do
     local entry = with_attempts(cmsgpack.unpack(packed).entry, 0)
     write('RPUSH', 'queue:' .. a.id, entry)
