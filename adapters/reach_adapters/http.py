@@ -174,11 +174,11 @@ async def _chunks(response: Response) -> AsyncIterator[bytes]:
 
 def _pending(invocation: Invocation, url: str, response: Response, said: Any) -> Pending:
     location = _header(invocation, response, "location") or _header(invocation, response, "operation-location")
-    progress = said.get("progress") if isinstance(said, dict) else None
+    progress: Any = said.get("progress") if isinstance(said, dict) else None
     return Pending(
         urljoin(url, location) if location else None,
         retry_after_ms(response.get_header("retry-after"), LONGEST_POLL_MS),
-        progress if isinstance(progress, int | float) and 0 <= progress <= 1 else None,
+        progress if type(progress) in (int, float) and 0 <= progress <= 1 else None,
     )
 
 

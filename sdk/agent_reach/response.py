@@ -35,15 +35,17 @@ class ToolResponse:
 
 async def to_response(api: Api, reply: Reply, trace_id: str | None) -> ToolResponse:
     """Decode a reply, fetching its result if that was stored."""
-    body = bytes(reply.data or b"")
-    error = reply.error
-    if ref := reply.result_ref:
-        try:
+    data, error = None, reply.error
+    try:
+        body = bytes(reply.data or b"null")
+        if ref := reply.result_ref:
             body = body_as_json(b"".join([chunk async for chunk in api.download(ref)]), ref.content_type)
-        except ReachError as failure:
-            error = ErrorInfo(failure.code, f"the call succeeded, but its result was not read: {failure.message}", True)
+        data = json.loads(body)
+    except (ReachError, ValueError, RecursionError) as failure:  # Python limits the digits of an integer, and nesting
+        code = failure.code if isinstance(failure, ReachError) else "too_large"
+        error = ErrorInfo(code, f"the call succeeded, but its result could not be read: {failure}", True)
     return ToolResponse(
-        json.loads(body) if body else None,
+        data,
         error,
         reply.state,
         reply.call_id,

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 import time
 from decimal import Decimal
 from email.message import Message
@@ -185,6 +186,9 @@ class BatchItem(Struct, omit_defaults=True, gc=False):
     error: ErrorInfo | None = None
 
 
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]").search
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
 # Unlike msgspec, the standard encoder refuses NaN instead of turning it into null.
 _encode_value = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=msgspec.to_builtins
@@ -202,7 +206,9 @@ def body_as_json(body: bytes, content_type: str) -> bytes:
         return b"null"
     try:
         body.decode()
-        msgspec.json.decode(body, type=Raw)
+        # Half a surrogate pair, as JavaScript writes for a cut emoji, is no character, and strict readers refuse it.
+        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], body) if _SURROGATE(body) else body
+        msgspec.json.decode(mended, type=Raw)
     except (ValueError, msgspec.DecodeError, RecursionError):
         header = Message()
         header["content-type"] = content_type
@@ -210,7 +216,7 @@ def body_as_json(body: bytes, content_type: str) -> bytes:
             return msgspec.json.encode(body.decode(header.get_content_charset("utf-8")))
         except (ValueError, LookupError):
             return msgspec.json.encode({"content_type": content_type, "base64": base64.b64encode(body).decode()})
-    return body
+    return mended
 
 
 def new_trace_id(agent_id: str) -> str:

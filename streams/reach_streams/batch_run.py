@@ -24,6 +24,7 @@ from reach_streams.batch_output import MOST_UNSAVED_ITEMS, BatchOutput
 
 REPORT_SECONDS, SAVE_SECONDS = 0.25, 2.0
 ITEMS_PER_TURN = 32
+CONSIDERATE_FOR_SECONDS, CONSIDERATE_PAUSE_SECONDS = 1.0, 0.001
 LONGEST_PAUSE_MS = 10_000
 MOST_OPEN_BYTES = 32 << 20
 _CANCELLED = ErrorInfo("cancelled", "the batch was cancelled before this item started", False)
@@ -46,6 +47,11 @@ class BatchRun:
         self._output = BatchOutput(batch.cursor, msgspec.json.decode(batch.saved))
         self._maybe_made_below = batch.cursor + MOST_UNSAVED_ITEMS if batch.resumed else 0
         self._open: dict[int, partial[None]] = {}
+        self._joined: dict[int, str] = {}
+        """The earlier calls that items repeat, by the tool's idempotency_key."""
+        tool = self._node.registry.current.tools.get(spec.tool_name)
+        self._keyed = bool(tool and tool.idempotency_key)
+        """Such records outlive the batch's need of them, so that later calls can be told to be repeats."""
         self._sizes: dict[int, int] = {}
         self._open_bytes = 0
         self._window = 1
@@ -64,7 +70,7 @@ class BatchRun:
                 group.create_task(self._keep_saving())
         finally:
             for index, listener in self._open.items():
-                self._ledger.unlisten(self._call_id(index), listener)
+                self._ledger.unlisten(self._joined.get(index) or self._call_id(index), listener)
             self._open.clear()
 
     def _call_id(self, index: int) -> str:
@@ -80,8 +86,12 @@ class BatchRun:
             index += 1
 
     async def _feed(self) -> None:
+        loop, executor = asyncio.get_running_loop(), self._broker.executor
         async for index, params, earlier in self._inputs():
-            if index % ITEMS_PER_TURN == 0:
+            # A batch to a quick tool would fill the loop, and every step of a waiting call would queue behind it.
+            if loop.time() - executor.last_waiting_call < CONSIDERATE_FOR_SECONDS:
+                await asyncio.sleep(CONSIDERATE_PAUSE_SECONDS)
+            elif index % ITEMS_PER_TURN == 0:
                 await asyncio.sleep(0)
             settled = earlier if earlier and earlier.state in ("succeeded", "unknown") else None
             while not (self._output.has_room_for(index) and (settled or self._cancelling or self._may_start())):
@@ -112,7 +122,7 @@ class BatchRun:
             return _CANCELLED if self._cancelling else _TOO_LATE
         call_id = self._call_id(index)
         timeout = min(left, self._node.settings.max_deadline)
-        request = CallRequest(spec.tool_name, msgspec.Raw(params), call_id, "submit", timeout, trace_id=spec.trace_id)
+        request = CallRequest(spec.tool_name, msgspec.Raw(params), None, "submit", timeout, trace_id=spec.trace_id)
         request.on_behalf_of = spec.on_behalf_of
         try:
             admitted = self._broker.admission.check(self._identity, request, self._batch.id)
@@ -121,6 +131,8 @@ class BatchRun:
             return error.info
         call, tool, terms = admitted.call, admitted.tool, admitted.terms
         call.call_id, terms.batch_token = call_id, self._batch.token
+        call.request_id = call.request_id if terms.derived else call_id
+        self._keyed = self._keyed or terms.derived
         terms.keep_ms += left  # the record must outlast any outage, until a saved part speaks for it
         # One place of max_in_flight is left to callers who wait.
         self._window = min(spec.concurrency, max(1, (tool.max_in_flight or spec.concurrency + 1) - 1))
@@ -154,6 +166,8 @@ class BatchRun:
             self._follow(index, record)
 
     def _follow(self, index: int, record: Message) -> None:
+        if record.id != self._call_id(index):
+            self._joined[index] = record.id
         if record.phase:
             self._ledger.listen(record.id, self._open[index])
         else:
@@ -168,7 +182,7 @@ class BatchRun:
         self._outages = self._outages + 1 if _met_an_outage(outcome) else 0
         self._hold_back()
         self._paused = self._outages > 0
-        self._add(_item(index, self._call_id(index), outcome))
+        self._add(_item(index, self._joined.pop(index, None) or self._call_id(index), outcome))
 
     def _add(self, item: BatchItem) -> None:
         self._output.add(item)
@@ -202,7 +216,7 @@ class BatchRun:
             await self._node.blobs.write(part_path(batch, batch.round, checkpoint.part), lines)
             checkpoint.cursor = output.cursor + len(part)
             checkpoint.saved = as_text(output.saved + Counter(state for _, state, _ in part))
-            checkpoint.forget = [call_id for _, _, call_id in part if call_id]
+            checkpoint.forget = [call_id for _, _, call_id in part if call_id and not self._keyed]
             checkpoint.any_failed = output.counts["failed"] > output.saved["failed"]
         if last:
             all_well = output.counts["succeeded"] == batch.total

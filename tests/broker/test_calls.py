@@ -97,6 +97,26 @@ async def test_idempotency_key_derives_the_request_id(scene):
     assert tool.seen("order_id") == [7, 8]
 
 
+async def test_idempotency_key_also_holds_for_the_items_of_batches(scene):
+    tool, agent = await scene.tool(idempotency_key="order_id"), await scene.agent()
+    connection = await agent.connect()
+    first = await connection.call_tool(tool.name, {"order_id": 7})
+    for _ in range(2):
+        batch = await connection.batch(tool.name, [{"order_id": 7}, {"order_id": 8}, {"order_id": 8}])
+        assert (await batch).succeeded == 3
+        assert first.call_id in [item.call_id async for item in batch.items()]
+    assert (await connection.call_tool(tool.name, {"order_id": 8})).status == "success"
+    assert tool.seen("order_id") == [7, 8]
+
+
+async def test_a_job_whose_progress_is_no_number_harms_nothing(scene):
+    async def accept(visit):
+        return web.json_response({"progress": True}, status=202)
+
+    tool, agent = await scene.tool(accept, long_running=True, deadline="300ms"), await scene.agent()
+    assert (await agent.call(tool)).json["state"] == "unknown"
+
+
 async def test_a_call_that_never_ran_uses_up_its_request_id_but_not_a_derived_one(scene):
     tool, agent = await scene.tool(idempotency_key="order_id", retries=0), await scene.agent()
     await tool.stop()
@@ -201,6 +221,7 @@ async def test_a_tools_refusal_is_passed_on_and_not_retried(scene, kind):
     ("body", "content_type", "result"),
     [
         (b"", "text/plain", None),
+        (rb'["\ud83d", "\ud83d\ude00", "\\ud83d"]', "application/json", ["\ufffd", "😀", "\\ud83d"]),
         (b"plain words", "text/plain", "plain words"),
         ("café".encode("latin-1"), "text/plain; charset=latin-1", "café"),
         (b"\xff\x00", "image/png", {"content_type": "image/png", "base64": "/wA="}),

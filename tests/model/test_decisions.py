@@ -79,6 +79,11 @@ def test_a_secret_is_masked_wherever_the_chunks_are_cut(pieces, random):
     assert b"abab/cab" not in credential.mask(data)
 
 
+@pytest.mark.parametrize("echo", ["a+b/é=", r"a\u002Bb\/\u00e9\u003d", "a%2bb%2F%C3%A9%3D", "YStiL8OpPQ\\u003d\\u003d"])
+def test_a_secret_is_masked_however_it_is_escaped(echo):
+    assert Credential("a+b/é=").mask(f"<{echo}>".encode()) == b"<***>"
+
+
 @given(st.integers(1, 10**11))
 def test_a_duration_reads_back(ms):
     assert parse_duration(format_duration(ms)) == ms

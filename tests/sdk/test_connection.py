@@ -4,6 +4,7 @@ import asyncio
 import queue
 
 import pytest
+from aiohttp import web
 
 import agent_reach
 from agent_reach import AgentConnection, AgentReachClient, ReachError
@@ -94,6 +95,15 @@ async def test_a_refused_resend_does_not_claim_that_nothing_ran(scene):
         proxy.cut()
         error = (await call).error
     assert (error.code, error.already_started) == ("forbidden", True)
+
+
+async def test_a_result_that_python_cannot_read_is_an_error_and_no_hang(scene):
+    async def huge_number(visit):
+        return web.Response(text="9" * 5000, content_type="application/json")
+
+    tool, agent = await scene.tool(huge_number), await scene.agent()
+    response = await (await (await agent.connect()).submit(tool.name)).result(10)
+    assert (response.state, response.error.code, response.error.already_started) == ("succeeded", "too_large", True)
 
 
 async def test_a_revoked_agent_stops_trying(scene):

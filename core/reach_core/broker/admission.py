@@ -57,7 +57,7 @@ class Admission:
         through_kafka = tool.effect == "read" and tool.path == "kafka" and not batch_id
         wait_ms, lifetime_ms = self._time_allowed(tool, request)
         call_id = f"call_{random.getrandbits(96):024x}"  # unique, not secret; os.urandom would give up the GIL
-        derived_id = None if waiting_read or batch_id else _derived_request_id(tool, request, params)
+        derived_id = None if waiting_read else _derived_request_id(tool, request, params)
         now = self._node.now()
         call = Call(
             call_id=call_id,

@@ -50,6 +50,8 @@ class Executor:
         self.tools = Tools(node, ledger, providers, adapters)
         self.jobs = Jobs(node, ledger, self.tools)
         self.draining = False
+        self.last_waiting_call = float("-inf")
+        """When, by the loop's clock, a call whose caller waits was last run here."""
         self._node = node
         self._ledger = ledger
         self._loop = asyncio.get_running_loop()
@@ -105,6 +107,8 @@ class Executor:
 
     async def _execute(self, run: _Run) -> Outcome | None:
         """The outcome, or None when the call is not this node's to end: parked, requeued or taken away."""
+        if run.call.mode == "wait":
+            self.last_waiting_call = self._loop.time()
         outcome: Outcome | None
         try:
             outcome = await self._attempt_until_settled(run)

@@ -1,13 +1,12 @@
 """A tool's secret, and keeping it out of what the tool says."""
 
 import base64
-import json
 import re
 from collections.abc import AsyncIterator
-from urllib.parse import quote, quote_plus
 
 MASK = b"***"
 SHORTEST_MASKED = 4
+LONGEST_SPELLING = 12  # of one character, in bytes
 
 
 class Credential:
@@ -16,9 +15,9 @@ class Credential:
         parts = [secret, base64.b64encode(secret.encode()).decode()]
         if basic:
             parts.append(secret.partition(":")[2])
-        forms = {form.encode() for part in parts if len(part) >= SHORTEST_MASKED for form in _spellings(part)}
-        self._longest = max(map(len, forms), default=0)
-        self._pattern = re.compile(b"|".join(map(re.escape, sorted(forms, key=len, reverse=True)))) if forms else None
+        forms = sorted({part for part in parts if len(part) >= SHORTEST_MASKED}, key=len, reverse=True)
+        self._longest = LONGEST_SPELLING * max(map(len, forms), default=0)
+        self._pattern = re.compile(b"|".join(b"".join(map(_any_spelling, form)) for form in forms)) if forms else None
 
     def __repr__(self) -> str:
         return "Credential(***)"
@@ -40,10 +39,18 @@ class Credential:
         yield self.mask(tail)
 
 
-def _spellings(text: str) -> set[str]:
-    """As it is, and as JSON encoders and URLs would write it."""
-    escaped = {json.dumps(text, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
-    return {text, quote(text, safe=""), quote_plus(text), *escaped, *(each.replace("/", "\\/") for each in escaped)}
+def _any_spelling(character: str) -> bytes:
+    """A pattern for a character as it is, and as JSON encoders and URLs escape it: each has habits of its own."""
+    if character.isascii() and character.isalnum():
+        return character.encode()
+    units = character.encode("utf-16-be")
+    escapes = {
+        "".join(f"\\u{units[at : at + 2].hex()}" for at in range(0, len(units), 2)),
+        "".join(f"%{byte:02x}" for byte in character.encode()),
+        "+" if character == " " else f"\\{character}",
+    }
+    escaped = b"|".join(re.escape(each.encode()) for each in sorted(escapes))
+    return b"(?:(?i:%b)|%b)" % (escaped, re.escape(character.encode()))
 
 
 NO_CREDENTIAL = Credential()

@@ -65,7 +65,7 @@ class CallStore:
             write=call.effect == "write" or None,
             batch=call.batch_id,
             callback=bool(call.callback_url) or None,
-            request=call.idempotency_key if call.recorded and not call.batch_id else None,
+            request=call.idempotency_key if call.recorded and (terms.derived or not call.batch_id) else None,
             params=call.params.decode() if terms.route == "stored" or terms.rerunnable else None,
             route=terms.route,
             fingerprint=terms.fingerprint,

@@ -3,15 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-import msgspec
 from redis.exceptions import RedisError
 
 from reach_core.settings import Settings
-from reach_core.store.messages import Message
+from reach_core.store.messages import Message, read_mail
 from reach_core.store.redis import StreamReader
 from reach_core.store.script import RETRY_PAUSE
-
-_decode = msgspec.msgpack.Decoder(list[Message]).decode
 
 
 class Mailbox:
@@ -29,7 +26,7 @@ class Mailbox:
             await asyncio.sleep(RETRY_PAUSE)  # the script reports the outage
             return
         for self.read_up_to, packed in entries:
-            self._deliver(_decode(packed))
+            self._deliver(read_mail(packed))
 
     async def close(self) -> None:
         await self._reader.close()

@@ -1,8 +1,9 @@
 """What the Redis script says about a call, in a reply or by mail."""
 
-from msgspec import Struct
+from msgspec import DecodeError, Raw, Struct, msgpack
 from msgspec.json import Decoder, encode
 
+from reach_core.logs import log
 from reach_core.model.call import Call, Outcome
 
 _decode_call = Decoder(Call).decode
@@ -58,3 +59,17 @@ class Message(Struct, omit_defaults=True, gc=False):
 
 def as_text(value: object) -> str:
     return encode(value).decode()
+
+
+_decode_list, _decode_message = msgpack.Decoder(list[Raw]).decode, msgpack.Decoder(Message).decode
+
+
+def read_mail(packed: bytes | Raw) -> list[Message]:
+    """Each message by itself, so that one which cannot be read costs no other."""
+    mail = []
+    for each in _decode_list(packed):
+        try:
+            mail.append(_decode_message(each))
+        except DecodeError as error:
+            log.error("a message could not be read", error=str(error))
+    return mail

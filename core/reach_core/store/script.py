@@ -20,7 +20,7 @@ from redis.exceptions import NoScriptError, RedisError
 from reach_core.logs import log
 from reach_core.model.call import TRANSITIONS
 from reach_core.settings import Settings
-from reach_core.store.messages import Message
+from reach_core.store.messages import Message, read_mail
 from reach_core.store.redis import connect_redis, key_root
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ _PARTS = """base outbox nodes event_inbox event_leases providers registry
 limiter gates inbox calls timers deliveries blobs batches main"""
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_reply = msgspec.msgpack.Decoder(tuple[list[msgspec.Raw], list[Message], list[tuple[int, str]]]).decode
+_decode_reply = msgspec.msgpack.Decoder(tuple[list[msgspec.Raw], msgspec.Raw, list[tuple[int, str]]]).decode
 
 
 class ScriptFault(Exception):
@@ -77,6 +77,7 @@ def _decoder(answer: Any) -> Callable[[Any], Any]:
 class Script:
     def __init__(self, settings: Settings, node_id: str, on_mail: Callable[[list[Message]], None]) -> None:
         self.reachable = True
+        self.broken = False
         self.room: Callable[[], int] = lambda: 0
         """How many more stored calls this node would run."""
         self._redis = connect_redis(settings, socket_timeout=None)
@@ -123,6 +124,7 @@ class Script:
                     await self._run(connection)
                     await asyncio.sleep(0)  # those just answered often have more to ask
         finally:
+            self.reachable, self.broken = False, True
             await connection.disconnect(nowait=True)
 
     def _queue(self, operation: str, arguments: dict[str, Any], answer: Any, future: Any) -> None:
@@ -143,7 +145,7 @@ class Script:
         self._runs += 1
         self._in_flight = True
         asked_at = loop.time()
-        results, mail, faults = _decode_reply(await self._send(connection, self.room(), _encode(requests)))
+        results, packed_mail, faults = _decode_reply(await self._send(connection, self.room(), _encode(requests)))
         self._in_flight = False
         for index, text in faults:
             log.error("a Redis operation failed", error=text)
@@ -155,6 +157,7 @@ class Script:
                     future.set_result(_decoder(answer)(result))
                 except msgspec.DecodeError as error:  # one odd record must not take the node's only link down
                     future.set_exception(ScriptFault(str(error)))
+        mail = read_mail(packed_mail)
         for message in mail:
             message.asked_at = asked_at
         mail, self._held_mail = mail + self._held_mail, []

@@ -13,9 +13,10 @@ routes = Routes()
 
 
 @routes.add("GET", "/healthz", ANYONE)
-async def health(ask: Ask) -> Any:
-    """200 while the process runs."""
-    return {"status": "ok"}
+async def health(ask: Ask) -> Response:
+    """200 unless the process is past recovery and should be restarted."""
+    broken = ask.edge.node.script.broken
+    return json_response({"status": "broken" if broken else "ok"}, 503 if broken else 200)
 
 
 @routes.add("GET", "/readyz", ANYONE)

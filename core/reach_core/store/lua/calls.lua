@@ -163,6 +163,8 @@ local function join(call, a)
 end
 
 local function earlier_call(a)
+  local own = a.batch and load(call_key(a.id))
+  if own then return own end
   local id = a.id
   if a.request then id = read('GET', 'request:' .. a.request) end
   local call = id and load(call_key(id))
