@@ -1,11 +1,10 @@
 """An exchange of envelopes with one agent, the same over a socket and over one HTTP request."""
 
-import asyncio
 import itertools
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -22,17 +21,14 @@ from agent_reach.wire import (
     new_trace_id,
 )
 from agent_reach.wire_events import Acks, Deliveries, Listen, Publications
-from agent_reach.wire_providers import ProviderReply
 from reach_core.broker.tickets import Ticket
 from reach_core.model.capabilities import Capability
 from reach_core.model.changes import parse
-from reach_core.model.grants import grant_key
-from reach_core.model.own_changes import plan_provide
 from reach_core.model.policy import Identity, narrow, standing
 from reach_edge.decoding import decode, too_large
 from reach_edge.edge import Edge
 from reach_edge.listening import Listening
-from reach_edge.serving import Provider
+from reach_edge.providing import Providing
 
 IDS_REMEMBERED = 1024
 HEARTBEAT_SECONDS = 20
@@ -57,19 +53,19 @@ class Session:
         self._recent_ids: set[str] = set()
         self._older_ids: set[str] = set()
         self._closed = False
-        self._provider = Provider(self._push_invocation)
+        self._providing = Providing(edge, self._push_invocation)
         self._listening = Listening(edge, self._push_events, self._push_failure)
 
     @property
     def owes_an_answer(self) -> bool:
         waiting = (ticket is None or ticket.on_first_answer for ticket in self._tickets.values())
-        return bool(self._provider.open) or any(waiting)
+        return self._providing.busy or any(waiting)
 
     def close(self) -> None:
         """Calls go on; a waiting one keeps its ticket, which still has to withdraw it if it never starts."""
         self._closed = True
         self._listening.close()
-        self._edge.serving.leave(self._provider)
+        self._providing.close()
         for ticket in self._tickets.values():
             if ticket:
                 ticket.follows = False
@@ -129,10 +125,7 @@ class Session:
             case "event.ack" if self._push == "asker":
                 self._listening.settle(decode(envelope.payload, Acks, "the payload", self._depth))
             case "tool.response" | "tool.error" | "tool.progress" if envelope.in_reply_to and self._push == "asker":
-                reply = decode(envelope.payload, ProviderReply, "the payload", self._depth)
-                if envelope.type == "tool.error" and not reply.error:
-                    raise ReachError("bad_request", "tool.error needs payload.error")
-                self._edge.serving.answer(self._provider, envelope.in_reply_to, reply, envelope.type != "tool.progress")
+                self._providing.answer(envelope)
             case _:
                 known = "register, heartbeat, tool.call, tool.watch or event.publish; the rest need a socket"
                 raise ReachError("bad_request", f"an agent cannot send type {envelope.type!r}; use {known}")
@@ -180,20 +173,7 @@ class Session:
         if offers is None:
             self._reply("register", envelope.message_id, envelope.trace_id, _as_data(data))
         else:
-            self._answer_later(envelope, "register", self._provide(offers, data))
-
-    async def _provide(self, offers: list[Capability], data: dict[str, Any]) -> dict[str, Any]:
-        edge, identity, settings = self._edge, self.identity, self._edge.settings
-        data["capabilities"] = [offer.name for offer in offers]
-        if offers:
-            data["grant_key"] = grant_key(settings.signing_secret)
-            limits = (settings.max_tools, settings.max_schema_bytes)
-            await edge.admin.change(identity, lambda now: plan_provide(now, identity, offers, *limits))
-        if not self._closed:
-            await asyncio.shield(
-                edge.serving.serve(self._provider, {f"{each.name}/{identity.agent_id}" for each in offers})
-            )
-        return data
+            self._answer_later(envelope, "register", self._providing.offer(self.identity, offers, data))
 
     def _answer_later(self, envelope: Envelope, type: str, work: Awaitable[object]) -> None:
         async def answer() -> None:

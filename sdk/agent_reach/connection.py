@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 import msgspec
 
 from agent_reach.api import Api
+from agent_reach.batch_upload import start_batch
 from agent_reach.capabilities import Capability
 from agent_reach.errors import ErrorInfo, ReachError
 from agent_reach.handlers import chain
@@ -30,7 +31,6 @@ from agent_reach.wire import (
     GENERATED_ID_PREFIX,
     TERMINAL_STATES,
     BatchOptions,
-    BatchView,
     CallRequest,
     Registration,
     Reply,
@@ -43,7 +43,6 @@ Observer = TypeVar("Observer", bound=Callable[[ToolResponse], object])
 Price = float | Decimal | str
 DEFAULT_WAIT = DEFAULT_WAIT_MS / 1000
 WITHDRAW_SECONDS = 1.0
-UPLOAD_CHUNK_BYTES = 256 * 1024
 
 
 class AgentConnection:
@@ -124,7 +123,8 @@ class AgentConnection:
         if self._open:
             api, transport = self._open
             await self._subscriptions.close()
-            if self._provider.capabilities and transport.standing.pop("register", None):
+            if self._provider.capabilities and "register" in transport.standing:
+                del transport.standing["register"]
                 with suppress(TimeoutError):  # once this is answered, no invocation is on its way here
                     await asyncio.wait_for(transport.ask("register", Registration(capabilities=[])), WITHDRAW_SECONDS)
             await self._provider.close()
@@ -309,10 +309,9 @@ class AgentConnection:
         query: str | None = None,
     ) -> list[Match]:
         """The capabilities that this agent may use, best first. `input_schema` names the fields that it can give."""
-        search = Search(agent_id, capability_name, input_schema, query, max_results)
-        return (await self._connected()[0].request("POST", "/v1/discover", dict[str, list[Match]], json=search))[
-            "matches"
-        ]
+        api, transport = self._connected()
+        search = Search(agent_id, capability_name, input_schema, query, max_results, transport.tags)
+        return (await api.request("POST", "/v1/discover", dict[str, list[Match]], json=search))["matches"]
 
     async def invoke(
         self,
@@ -401,25 +400,3 @@ def _call_request(
         max_cost=None if max_cost is None else Decimal(str(max_cost)),
         hops=hops,
     )
-
-
-async def start_batch(api: Api, options: BatchOptions, items: Iterable[Any] | AsyncIterable[Any]) -> BatchHandle:
-    """Stream `items` to the broker. If iterating over them raises, no batch is made."""
-    query = msgspec.to_builtins(options)
-    batch = await api.request("POST", "/v1/batches", BatchView, query=query, json_lines=_lines(items), timeout=None)
-    return BatchHandle(api, batch.batch_id)
-
-
-async def _lines(items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[bytes]:
-    chunk = bytearray()
-    async for item in items if isinstance(items, AsyncIterable) else _each(items):
-        chunk += bytes(to_raw(item)).replace(b"\n", b" ") + b"\n"
-        if len(chunk) >= UPLOAD_CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)
-
-
-async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
-    for item in items:
-        yield item

@@ -50,6 +50,8 @@ class Search(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The fields that the caller has, as a JSON Schema or in the short form."""
     query: Annotated[str, Meta(max_length=1000)] | None = None
     max_results: Annotated[int, Meta(ge=1, le=1000)] = 10
+    tags: list[Name] | None = None
+    """Narrows the caller's tags, as `register` does."""
 
 
 class Match(Struct):

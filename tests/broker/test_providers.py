@@ -199,6 +199,9 @@ async def test_a_provider_chooses_its_callers(scene, name, provider):
         assert len((await agent.post("/v1/discover", {})).json["matches"]) == (status == 200)
         assert len((await agent.get("/v1/tools")).json["tools"]) == (status == 200)
         assert (await agent.call(name)).status == status
+    narrowed = await friend.connect()
+    await narrowed.register(tags=[])
+    assert await narrowed.discover() == []
 
 
 async def test_an_agent_provides_only_within_its_patterns(scene, name, caller):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from agent_reach import Capability
-from tests.harness.cluster import clean_env
+from tests.harness.cluster import clean_env, is_ready
 from tests.harness.waiting import until
 
 pytestmark = pytest.mark.faults
@@ -77,25 +77,48 @@ async def test_three_edges_through_a_restart_of_each_process(own_scene):
     await scene.apply([{"name": f"{space}.write", "protocol": "agent", "emits": emits}])
     provider, asker = await scene.agent(provide=["*"]), await scene.agent()
     offers = [Capability(f"{space}.{effect}", effect=effect) for effect in ("read", "write")]
-    runs, heard = [], set()
+    runs, heard, gate = [], set(), asyncio.Event()
     serving, caller = await provider.connect(1, capabilities=offers), await asker.connect(0)
     serving.on_invoke(lambda payload: payload)
-    serving.on_invoke(lambda payload: runs.append(payload["n"]) or payload, f"{space}.write")
+
+    @serving.on_invoke(capability=f"{space}.write")
+    async def write(payload):
+        runs.append(payload["n"])
+        await gate.wait()
+        return payload
+
     subscriber = await (await scene.agent(subscribe=["*"])).connect(2)
     await subscriber.subscribe(emits["type"], lambda event: heard.add(event.data["n"]))
 
     async def reads_work():
         return (await caller.call_tool(f"{space}.read")).status == "success"
 
-    restarts = [(process, how) for how in ("terminate", "kill") for process in (*cluster.edges, *cluster.streams)]
-    for n, (process, how) in enumerate(restarts):
-        getattr(process, how)()
-        await until(lambda process=process: process.popen.poll() is not None)
+    async def start_write():
+        n = len(runs)
+        call = asyncio.create_task(caller.invoke(provider.id, {"n": n}, capability=f"{space}.write"))
+        await until(lambda: n in runs or call.done())
+        return call
+
+    async def restart(process, gracefully):
+        calls = []
+        if gracefully:  # a write that is running is seen through
+            gate.clear()
+            calls.append(await start_write())
+            process.terminate()
+            await until(lambda: not is_ready(process.url))
+            gate.set()
+            await until(lambda: process.popen.poll() is not None)
+        else:
+            process.kill()
         await asyncio.to_thread(process.launch().wait_until_ready)
         await until(reads_work, timeout=30, interval=0.1)
         assert [match.online for match in await caller.discover()] == [True, True]
-        response = await caller.invoke(provider.id, {"n": n}, capability=f"{space}.write")
-        assert (response.error, response.data) == (None, {"n": n})
-        await until(lambda n=n: n in heard, timeout=30)
-    assert runs == list(range(len(restarts)))
+        for call in (*calls, await start_write()):
+            (await call).raise_for_status()
+        await until(lambda: heard == set(runs), timeout=30)
+
+    for gracefully in (True, False):
+        for process in (*cluster.edges, *cluster.streams):
+            await restart(process, gracefully)
+    assert runs == list(range(12))
     assert "Traceback" not in cluster.logs()

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from agent_reach.wire_providers import Match, Search
 from reach_core.model.discovery import discover
+from reach_core.model.policy import narrow
 from reach_edge.routing import Ask, Routes
 
 routes = Routes()
@@ -15,6 +16,7 @@ async def find_capabilities(ask: Ask) -> Any:
     node, broker = ask.edge.node, ask.edge.broker
     await node.catch_up()  # a provider that has just registered on another edge is found
     await node.soon(broker.providers.refresh())
-    matches = discover(node.registry.current, ask.identity, ask.body, broker.providers.standing_of)
+    registry = node.registry.current
+    matches = discover(registry, narrow(registry, ask.identity, ask.body.tags), ask.body, broker.providers.standing_of)
     broker.trail.keep(broker.trail.record("discovery", ask.identity, detail=f"matches: {len(matches)}"))
     return {"matches": matches}
