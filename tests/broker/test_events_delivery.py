@@ -164,9 +164,9 @@ async def test_a_write_runs_once_per_event_through_an_outage_and_a_repeat(scene)
     inbox = await subscribe(agent, tool=tool.name, max_attempts=100)
     await tool.stop()
     await publish(agent, "a1", "a1", "a2")
-    await until(lambda: scene.cluster.audit(agent_id=agent.id, outcome="unavailable"))
+    await until(lambda: scene.cluster.logs().count(f'"unavailable", "tool_name": "{tool.name}"') >= 2)
     await tool.start()
-    await inbox.reaches(lag=0, dead=0, timeout=30)
+    await inbox.reaches(lag=0, dead=0)
     assert tool.seen("name") == ["a1", "a2"]
     assert tool.ledger[0].headers["Reach-Agent-Id"] == agent.id
 

@@ -49,7 +49,8 @@ class Inbox:
         """That many events, acknowledged."""
         events = []
         while len(events) < count:
-            assert (pulled := await self.pull(count - len(events))), events
+            pulled = await self.pull(count - len(events))
+            assert pulled, events
             await self.settle(pulled.values())
             events += [each["event"] for each in pulled.values()]
         return events
