@@ -14,7 +14,7 @@ import msgspec
 from agent_reach.api import Api
 from agent_reach.batch_upload import start_batch
 from agent_reach.capabilities import Capability
-from agent_reach.errors import ErrorInfo, ReachError
+from agent_reach.errors import ReachError
 from agent_reach.handlers import chain
 from agent_reach.handles import BatchHandle, CallHandle
 from agent_reach.http_transport import HttpTransport
@@ -25,6 +25,7 @@ from agent_reach.response import ToolResponse, to_response
 from agent_reach.socket_transport import SocketTransport
 from agent_reach.subscriber import Event, Subscriber
 from agent_reach.subscriptions import Subscriptions, subscription_path
+from agent_reach.targets import Targets
 from agent_reach.transport import Transport
 from agent_reach.wire import (
     DEFAULT_WAIT_MS,
@@ -72,7 +73,6 @@ class AgentConnection:
             raise ValueError("capabilities are served over the WebSocket transport")
         self.agent_id = agent_id
         self._provider = Provider(agent_id, capabilities, broker_key)
-        self._only_capability: dict[str, str] = {}
         self._urls, self._key = relay_url, key
         self._transport_name = transport
         self._heartbeat_interval = heartbeat_interval
@@ -109,6 +109,7 @@ class AgentConnection:
                     await api.close()
                     raise
         self._publisher, self._subscriptions = Publisher(transport), Subscriptions(api, transport)
+        self._targets = Targets(self.discover)
         transport.on_push |= dict.fromkeys(("tool.invoke", "tool.cancel"), self._provider.on_push)
         transport.on_push |= dict.fromkeys(("event", "disconnected"), self._subscriptions.on_push)
         if self._provider.capabilities:
@@ -326,19 +327,15 @@ class AgentConnection:
 
         `capability` may be left out where the agent has one. `submit(capability, payload, provider=...)` does not wait.
         """
-        name = capability or self._only_capability.get(target_agent_id or "")
-        if name is None:
-            offered = await self.discover(agent_id=target_agent_id, max_results=2) if target_agent_id else []
-            if not offered:
-                message = f"{target_agent_id} provides nothing that {self.agent_id} may use"
-                return self._observed(ToolResponse(error=ErrorInfo("not_found", message, False)))
-            if len(offered) > 1 and offered[0].online == offered[1].online:  # one it has given up is offline
-                message = f"{target_agent_id} provides several capabilities; name one with capability="
-                return self._observed(ToolResponse(error=ErrorInfo("bad_request", message, False)))
-            name = self._only_capability[target_agent_id or ""] = offered[0].capability_name
+        self._connected()
+        try:
+            name = await self._targets.resolve(target_agent_id, capability, timeout or DEFAULT_WAIT)
+        except ReachError as error:
+            error.already_started = bool(options.get("request_id"))  # it may be a repeat of a call that ran
+            return self._observed(ToolResponse(error=error.info))
         response = await self.call_tool(name, payload, timeout, provider=target_agent_id, max_cost=max_cost, **options)
-        if response.error:
-            self._only_capability.pop(target_agent_id or "", None)
+        if response.error and (response.error.code == "not_found" or not capability):
+            self._targets.forget(target_agent_id, capability)
         return response
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> None:

@@ -29,7 +29,9 @@ async def test_by_agent_name_shape_and_words(scene):
     assert await found(query="open a support ticket about the forecast") == [desk.id, sky.id]
     assert await found(query="address") == [None]
     assert await found(query="payroll") == await found(query="?!") == []
-    assert (await caller.invoke("nobody")).error.code == "not_found"
+    for request_id in (None, "perhaps a repeat"):
+        error = (await caller.invoke("nobody", request_id=request_id)).error
+        assert (error.code, error.already_started) == ("not_found", bool(request_id))
 
 
 async def test_bad_searches_are_refused(scene):

@@ -105,6 +105,13 @@ async def test_a_typed_function_is_a_capability_for_the_blocking_client_too(scen
     await asyncio.to_thread(use)
 
 
+async def test_invocations_keep_their_order_while_the_capability_is_looked_up(name, provider, caller):
+    runs = []
+    await provider.connect(1, capabilities=[Capability(name, handler=lambda payload: runs.append(payload["n"]))])
+    await asyncio.gather(*(caller.invoke(provider.id, {"n": n}, 5, (None, name)[n % 2]) for n in range(30)))
+    assert runs == list(range(30))
+
+
 async def test_input_and_output_are_checked(name, provider, caller):
     await provider.connect(1, capabilities=[Capability(name, "", {"city": "string"}, {"t": "number"}, handler=echo)])
     missing = (await caller.invoke(provider.id, {})).error

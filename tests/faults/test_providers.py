@@ -1,6 +1,7 @@
 """Providers, and the processes between them and their callers, that are killed or restarted."""
 
 import asyncio
+import signal
 import sys
 
 import pytest
@@ -64,10 +65,24 @@ async def test_killed_mid_call_a_read_moves_and_a_write_is_unknown(own_scene, vi
     for response in (await write, await caller.call_tool(f"{space}.write", {"n": "w"}, request_id="w")):
         assert (response.state, response.error.code) == ("unknown", "outcome_unknown")
         assert response.error.already_started
-    assert (await caller.call_tool(f"{space}.write", {"n": "next"})).data == "next"
-    assert "w" not in runs
     await stop(process)
     assert await process.stdout.read() == b""
+    await stuck.connect(0, capabilities=[Capability(f"{space}.write", handler=lambda p: runs.append(p["n"]))])
+    (await caller.invoke(stuck.id, {"n": "next"})).raise_for_status()
+    assert runs[-1] == "next" and "w" not in runs
+
+
+async def test_invoke_finds_a_provider_that_its_edge_has_yet_to_hear_of(scene):
+    provider, caller = await scene.agent(provide=["*"]), await (await scene.agent()).connect(0)
+    offer, lagging = Capability(f"{scene.space}.job", handler=lambda _: "done"), scene.cluster.edges[0].popen
+    lagging.send_signal(signal.SIGSTOP)
+    try:
+        await provider.connect(1, capabilities=[offer])
+        call = asyncio.create_task(caller.invoke(provider.id, capability=offer.name))
+        await asyncio.sleep(0)  # it is on the socket now
+    finally:
+        lagging.send_signal(signal.SIGCONT)
+    assert (await call).raise_for_status().data == "done"
 
 
 async def test_three_edges_through_a_restart_of_each_process(own_scene):
