@@ -114,7 +114,7 @@ class Session:
                 self._register(envelope)
             case "tool.watch":
                 reference = decode(envelope.payload, CallReference, "the payload", self._depth)
-                self._tickets[envelope.message_id] = None
+                self._expect_answer(envelope.message_id)
                 self._edge.node.tasks.spawn(self._watch(envelope.message_id, reference.call_id))
             case "event.publish":
                 events = decode(envelope.payload, Publications, "the payload", self._depth).events
@@ -137,8 +137,16 @@ class Session:
         request.on_behalf_of = envelope.on_behalf_of or request.on_behalf_of
         request.seq = request.seq if envelope.seq is None else envelope.seq
         answer = partial(self._on_call, envelope.message_id)
+        self._expect_answer(envelope.message_id)
         if ticket := self._edge.broker.call(self.identity, request, answer, self._push):
             self._tickets[envelope.message_id] = ticket
+
+    def _expect_answer(self, message_id: str) -> None:
+        if len(self._tickets) >= (most := self._edge.settings.max_node_calls):
+            raise ReachError(
+                "backlog_full", f"this socket follows {most} calls, which is the limit", already_started=True
+            )
+        self._tickets[message_id] = None
 
     def _on_call(self, message_id: str, call: CallView) -> None:
         if call.error or call.state in TERMINAL_STATES or self._push == "any":

@@ -248,6 +248,14 @@ async def test_checks_run_in_order(scene):
     assert (await agent.call(tool, {"n": 1})).code == "rate_limited"
 
 
+async def test_a_repeat_that_new_rules_refuse_does_not_claim_that_nothing_ran(scene):
+    tool, agent = await scene.tool(), await scene.agent()
+    await agent.call(tool, request_id="ran")
+    await scene.redefine(tool, params_schema=False)
+    refusals = [await agent.call(tool, request_id=request_id) for request_id in ("ran", "new")]
+    assert [(each.status, each.error["already_started"]) for each in refusals] == [(422, True), (422, False)]
+
+
 async def test_a_repeated_key_cannot_show_the_schema_one_value_and_the_tool_another(scene):
     tool = await scene.tool(params_schema={"properties": {"amount": {"maximum": 100}}})
     agent = await scene.agent()

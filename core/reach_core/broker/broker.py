@@ -4,12 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from typing import Literal
 
+from msgspec.structs import replace
+
 from agent_reach.errors import ErrorInfo, ReachError
-from agent_reach.wire import CallRequest, CallView
+from agent_reach.wire import GENERATED_ID_PREFIX, CallRequest, CallView
 from reach_core.broker.admission import Admission, Admitted
 from reach_core.broker.executor import Executor
 from reach_core.broker.forwarder import Forwarder
@@ -22,7 +23,7 @@ from reach_core.broker.tickets import Answer, Ticket
 from reach_core.broker.trail import Trail
 from reach_core.metrics import WAITING
 from reach_core.model.adapter import Adapter
-from reach_core.model.call import cut_short, never_reached_its_turn
+from reach_core.model.call import cut_short, never_reached_its_turn, request_key
 from reach_core.model.lanes import partition_key
 from reach_core.model.policy import Identity
 from reach_core.store.messages import Message
@@ -82,9 +83,11 @@ class Broker:
         """
         try:
             admitted = self.admission.check(identity, request)
-            self._check_capacity(admitted, request)
         except ReachError as error:
-            self._refuse(identity, request, error.info, answer)
+            self._refuse_possible_repeat(identity, request, error.info, answer)
+            return None
+        if no_room := self._lack_of_room(admitted, request):
+            self._refuse(identity, request, no_room, answer)
             return None
         call, terms = admitted.call, admitted.terms
         ticket = Ticket(self.ledger, self._base_url, call, answer, follows=push == "asker" and call.mode == "submit")
@@ -109,16 +112,16 @@ class Broker:
         self.call(identity, request, lambda view: None if first.done() else first.set_result(view))
         return await first
 
-    def _check_capacity(self, admitted: Admitted, request: CallRequest) -> None:
+    def _lack_of_room(self, admitted: Admitted, request: CallRequest) -> ErrorInfo | None:
         call, settings = admitted.call, self.node.settings
         if self.draining:
-            error = copy(DRAINING)
+            error = replace(DRAINING)
         elif not self.node.ready:
             error = redis_is_down().info
         elif self.waiting >= settings.max_node_calls or self._waiting_bytes >= settings.max_node_bytes:
             error = closed("this edge")
         elif call.recorded:
-            return  # Redis checks the rest, once it knows that this is no repeat
+            return None  # Redis checks the rest, once it knows that this is no repeat
         elif call.path == "kafka" and not self.forwarder.producer.reachable:
             error = closed(KAFKA_IS_DOWN)
         elif (
@@ -127,10 +130,33 @@ class Broker:
         ):
             error = backlog_full(settings, call.agent_id)
         else:
-            return
+            return None
         # Nothing was looked up, so this may be the repeat of a call that ran.
         error.already_started = call.recorded and (request.request_id is not None or admitted.terms.derived)
-        raise ReachError.of(error)
+        return error
+
+    def _refuse_possible_repeat(
+        self, identity: Identity, request: CallRequest, error: ErrorInfo, answer: Answer
+    ) -> None:
+        """The rules may have changed since a first copy ran, and then "not started" would be untrue of its id."""
+
+        async def look_up(request_id: str) -> None:
+            try:
+                key = request_key(identity.agent_id, request_id)
+                error.already_started = await self.node.soon(self.ledger.store.may_have_run(key))
+            except ReachError:
+                error.already_started = True
+            self.waiting -= 1
+            self._refuse(identity, request, error, answer)
+
+        # A client that makes up its own ids knows which of its calls are resends.
+        if request.request_id is None or request.request_id.startswith(GENERATED_ID_PREFIX):
+            self._refuse(identity, request, error, answer)
+        elif self.waiting >= self.node.settings.max_node_calls:
+            self._refuse(identity, request, replace(error, already_started=True), answer)
+        else:
+            self.waiting += 1
+            self.node.tasks.spawn(look_up(request.request_id))
 
     def _refuse(self, identity: Identity, request: CallRequest, error: ErrorInfo, answer: Answer) -> None:
         self.trail.refused(identity, request, error)

@@ -28,7 +28,7 @@ class Ledger:
         """Queued calls that this node runs if their turn comes to it."""
         self._node = node
         self._trail = trail
-        self._listeners: dict[str, list[Listener]] = {}
+        self._listeners: dict[str, dict[Listener, None]] = {}
         node.on_mail["update"] = self.hear
         node.on_mail["turn"] = lambda message: self.store.claim(message.id) if message.id in self.held else None
 
@@ -84,12 +84,12 @@ class Ledger:
             self._node.send(call.reply_to, Message("update", call.call_id, outcome.state, outcome=as_text(outcome)))
 
     def listen(self, call_id: str, listener: Listener) -> None:
-        self._listeners.setdefault(call_id, []).append(listener)
+        self._listeners.setdefault(call_id, {})[listener] = None
 
     def unlisten(self, call_id: str, listener: Listener) -> None:
-        listeners = self._listeners.get(call_id, [])
+        listeners = self._listeners.get(call_id, {})
         if listener in listeners:
-            listeners.remove(listener)
+            del listeners[listener]
             if not listeners:
                 del self._listeners[call_id]
 

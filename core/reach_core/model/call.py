@@ -50,7 +50,11 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def idempotency_key(self) -> str:
-        return digest(f"{self.agent_id}\n{self.request_id}".encode())
+        return request_key(self.agent_id, self.request_id)
+
+
+def request_key(agent_id: str, request_id: str) -> str:
+    return digest(f"{agent_id}\n{request_id}".encode())
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):

@@ -79,6 +79,9 @@ class CallStore:
             batch_token=terms.batch_token,
         )
 
+    def may_have_run(self, request_key: str) -> asyncio.Future[bool]:
+        return self._ask("may_have_run", bool, request=request_key)
+
     def charge(self, call: Call) -> asyncio.Future[Message]:
         return self._ask("charge", Message, agent=call.agent_id, tool=call.tool_name)
 

@@ -173,6 +173,11 @@ local function earlier_call(a)
   return call
 end
 
+function op.may_have_run(a)
+  local call = earlier_call(a)
+  return call and (call.phase ~= nil or call.ran) or false
+end
+
 function op.admit(a)
   if a.batch and (load('batch:' .. a.batch) or {}).token ~= a.batch_token then return {refusal = 'superseded'} end
   local earlier = earlier_call(a)
