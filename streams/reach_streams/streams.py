@@ -4,6 +4,7 @@ import asyncio
 
 from reach_core.broker.broker import Broker
 from reach_core.model.webhook import Sender
+from reach_core.store.event_log import FAN_OUT_GROUP
 from reach_core.tasks import Tasks
 from reach_streams.batches import BatchRunner
 from reach_streams.callbacks import Callbacks
@@ -33,7 +34,7 @@ class Streams:
             KeyedConsumer(
                 node.settings, "calls", "dispatcher", Dispatcher(broker, self._journal).plan, node.now, instance_id
             ),
-            KeyedConsumer(node.settings, "events", "fanout", self._fanout.plan, node.now, instance_id),
+            KeyedConsumer(node.settings, "events", FAN_OUT_GROUP, self._fanout.plan, node.now, instance_id),
         ]
         self._takers = Tasks()
         self._taken = Tasks()
