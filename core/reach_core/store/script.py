@@ -122,7 +122,6 @@ class Script:
                 self._wake.clear()
                 while self._waiting:
                     await self._run(connection)
-                    await asyncio.sleep(0)  # those just answered often have more to ask
         finally:
             self.reachable, self.broken = False, True
             await connection.disconnect(nowait=True)
