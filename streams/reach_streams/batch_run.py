@@ -24,7 +24,7 @@ from reach_streams.batch_output import MOST_UNSAVED_ITEMS, BatchOutput
 
 REPORT_SECONDS, SAVE_SECONDS = 0.25, 2.0
 ITEMS_PER_TURN = 32
-CONSIDERATE_FOR_SECONDS, CONSIDERATE_PAUSE_SECONDS = 1.0, 0.001
+CONSIDERATE_FOR_SECONDS, CONSIDERATE_PAUSE_SECONDS = 1.0, 0.002
 LONGEST_PAUSE_MS = 10_000
 MOST_OPEN_BYTES = 32 << 20
 _CANCELLED = ErrorInfo("cancelled", "the batch was cancelled before this item started", False)
