@@ -17,7 +17,7 @@ faults: $(INSTALLED)
 conformance: $(INSTALLED)
 	JSON_SCHEMA_SUITE="$(JSON_SCHEMA_SUITE)" $(BIN)/pytest -m conformance
 
-# Needs npm, to fetch one of the peers.
+# Needs npm and Go, to fetch two of the peers.
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --requirement benchmark/requirements.txt
 	$(BIN)/python -m benchmark $(ARGS)
